@@ -80,6 +80,9 @@ class System:
     def wait_for_all(self) -> None:
         """Returns when every party has come this far."""
 
+    def wait_for_device(self) -> None:
+        """Returns when the work that this process has queued on a GPU is done."""
+
 
 def measure(system: System, case: Case, runs: int) -> Account:
     """A warm-up, which is counted and checked, and then the timed runs."""
@@ -91,9 +94,11 @@ def measure(system: System, case: Case, runs: int) -> Account:
 
 def _timed(system: System, work: Work) -> tuple[float, float]:
     gc.collect()
+    system.wait_for_device()
     system.wait_for_all()
     start = time.perf_counter()
     work()
+    system.wait_for_device()
     end = time.perf_counter()
     system.wait_for_all()  # or the first to finish would take a core to prepare the next run
     return start, end

@@ -28,7 +28,7 @@ class Secret(Plain):
         return self.s.share_module(net, owner=0)
 
     def reveal(self, value: Any) -> np.ndarray:
-        return value.reveal().numpy()
+        return value.reveal().cpu().numpy()
 
     def count(self, work: Work) -> tuple[dict[str, Any], Traffic]:
         with self.s.measure() as cost:
@@ -38,6 +38,9 @@ class Secret(Plain):
     def wait_for_all(self) -> None:
         self.token.reveal()  # in a round, every party hears from all the others
 
+    def wait_for_device(self) -> None:
+        torch.get_device_module(self.s.device).synchronize(self.s.device)
+
 
 def measure_party(s: mylib.Session, job: tuple[list[Case], int]) -> list[Account]:
     cases, runs = job
@@ -46,14 +49,20 @@ def measure_party(s: mylib.Session, job: tuple[list[Case], int]) -> list[Account
 
 
 def measure_all(
-    cases: list[Case], runs: int, protocol: str, in_process: bool, threads: int | None = None
+    cases: list[Case],
+    runs: int,
+    protocol: str,
+    in_process: bool,
+    threads: int | None = None,
+    party_threads: int = 1,
+    device: str = "cpu",
 ) -> list[list[Account]]:
-    s = mylib.Session(protocol)
+    s = mylib.Session(protocol, device=device if in_process else "cpu")
     if in_process:
         torch.set_num_threads(threads or min(s.parties, os.cpu_count() or 1))
         return [measure_party(s, (cases, runs))]
-    os.environ["OMP_NUM_THREADS"] = "1"  # for each party, and for the dealer
-    return mylib.run(measure_party, protocol, inputs=dict.fromkeys(range(s.parties), (cases, runs)))
+    os.environ["OMP_NUM_THREADS"] = str(party_threads)  # for each party, and for the dealer
+    return mylib.run(measure_party, protocol, inputs=dict.fromkeys(range(s.parties), (cases, runs)), device=device)
 
 
 if __name__ == "__main__":

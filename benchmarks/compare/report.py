@@ -36,15 +36,15 @@ def page(results: Results) -> str:
         "### Targets\n",
         targets(results),
         "### Milliseconds, as processes\n",
-        by_workload(["torch", *PROCESSES], _time),
+        by_workload(["torch", *PROCESSES], time_cell),
         "### Milliseconds, in one process\n",
-        by_workload(IN_PROCESS, _time),
+        by_workload(IN_PROCESS, time_cell),
         "### Rounds\n",
         by_workload(["additive", "aby3", "crypten"], lambda result: str(result.traffic.rounds)),
         "### Megabytes from the busiest party, and from the dealer\n",
         by_workload(["additive", "aby3", "crypten-dealer", *SPU], _megabytes),
         "### Relative error\n",
-        by_workload(["torch", *PROCESSES, *SPU], _error),
+        by_workload(["torch", *PROCESSES, *SPU], error_cell),
         "### `privc`, at smaller sizes\n",
         _privc(results),
     ]
@@ -88,12 +88,12 @@ def _privc(results: Results) -> str:
     rows = []
     for name, workload in WORKLOADS.items():
         apart, together = results["privc"][name], results["privc-in-process"][name]
-        figures = [_time(apart), _time(together), str(apart.traffic.rounds), _megabytes(apart), _error(apart)]
+        figures = [*map(time_cell, (apart, together)), str(apart.traffic.rounds), _megabytes(apart), error_cell(apart)]
         rows.append([workload.title, apart.size, *figures])
     return table(["Workload", "Size", "Processes, ms", "In-process, ms", "Rounds", "MB", "Error"], rows, text_columns=2)
 
 
-def _time(result: Result) -> str:
+def time_cell(result: Result) -> str:
     milliseconds = 1000 * result.seconds
     return f"{milliseconds:,.{0 if milliseconds >= 10 else 1}f}" + " †" * result.is_wrong
 
@@ -103,7 +103,7 @@ def _megabytes(result: Result) -> str:
     return f"{sent / 1e6:.1f}" + (f" + {dealt / 1e6:.1f}" if dealt else "")
 
 
-def _error(result: Result) -> str:
+def error_cell(result: Result) -> str:
     return (
         f"{result.error:.1e}".replace("e-0", "e-").replace("e+0", "e") if result.error else "0"
     ) + " †" * result.is_wrong

@@ -74,7 +74,7 @@ def test_targets_are_against_the_faster_mode_and_need_a_right_result():
 
 
 @pytest.mark.parametrize(
-    ("page", "section"), [("speed", "compare"), ("speed", "scaling"), ("training", "fashion-mnist")]
+    ("page", "section"), [("speed", "compare"), ("speed", "scaling"), ("speed", "gpu"), ("training", "fashion-mnist")]
 )
 def test_the_manual_has_a_place_for_the_figures(tmp_path, page, section):
     text = (manual.DOCS / f"{page}.md").read_text(encoding="utf-8")
