@@ -49,6 +49,9 @@ def use(functions: Mapping[str, Any]) -> Iterator[None]:
     ...     loss = F.cross_entropy(model(x), y)
 
     A Function is applied to all the arguments that the registry's takes, by position, with defaults filled in.
+
+    `torch.utils.checkpoint` runs its function again in backward, out of the reach of a block around it. So open the
+    block inside that function.
     """
     for name, function in functions.items():
         if name not in _ROUTES.values():

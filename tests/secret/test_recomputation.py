@@ -1,0 +1,36 @@
+"""torch.utils.checkpoint, which runs a function a second time in backward."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import mylib
+from mylib.functions import use
+
+
+class SteepReLU(torch.autograd.Function):
+    """Its gradient is three times too large, which shows whose backward ran."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(3.0 * (x > 0))
+        return F.relu(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensors[0]
+
+
+@pytest.mark.parametrize("is_secret", [False, True], ids=["plain", "secret"])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_use_inside_the_checkpointed_function_gives_the_replacements_gradient(is_secret, reentrant):
+    def block(x):
+        with use({"relu": SteepReLU}):
+            return F.relu(2 * x)
+
+    x = torch.tensor([1.0, -1.0])
+    x = (mylib.Session().share(x) if is_secret else x).requires_grad_()
+    checkpoint(block, x, use_reentrant=reentrant).sum().backward()
+    assert (x.grad.reveal() if is_secret else x.grad).tolist() == [6, 0]
+    assert type(F.relu(x).grad_fn).__name__ != "SteepReLUBackward"  # torch cuts the second run short with an exception
