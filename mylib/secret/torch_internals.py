@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from datetime import timedelta
@@ -26,6 +27,7 @@ __all__ = [
     "diverting_apply",
     "gloo_options",
     "in_backward",
+    "in_recomputation",
     "is_composite",
     "is_hooked",
     "make_wrapper",
@@ -77,6 +79,12 @@ def before_data_is_set(check: Callable[[torch.Tensor, torch.Tensor], None]) -> N
 def in_backward() -> bool:
     """Whether the operator that is running now belongs to a backward pass."""
     return torch._C._current_graph_task_id() != -1 or replaying_backward.get()
+
+
+def in_recomputation() -> bool:
+    """Whether torch.utils.checkpoint is running its function for the second time. torch keeps no flag for that."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return in_backward() and "torch.utils.checkpoint" in modules
 
 
 @contextlib.contextmanager

@@ -34,3 +34,22 @@ def test_use_inside_the_checkpointed_function_gives_the_replacements_gradient(is
     checkpoint(block, x, use_reentrant=reentrant).sum().backward()
     assert (x.grad.reveal() if is_secret else x.grad).tolist() == [6, 0]
     assert type(F.relu(x).grad_fn).__name__ != "SteepReLUBackward"  # torch cuts the second run short with an exception
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_dropout_is_refused_inside_a_checkpoint_and_right_outside_it(reentrant):
+    s = mylib.Session()
+    x = s.share(torch.ones(64)).requires_grad_()
+    with pytest.raises(NotImplementedError, match="Move dropout out"):
+        checkpoint(F.dropout, x, use_reentrant=reentrant).sum().backward()
+
+    y = F.dropout(checkpoint(F.relu, x, use_reentrant=reentrant))
+    y.sum().backward()
+    assert torch.equal(x.grad.reveal(), y.reveal())
+
+
+def test_a_backward_may_draw_random_numbers():
+    x = mylib.Session().share(torch.ones(64)).requires_grad_()
+    x.register_hook(lambda grad: grad * torch.rand_like(grad))
+    x.sum().backward()
+    assert 0.2 < x.grad.reveal().mean() < 0.8

@@ -10,6 +10,7 @@ from torch import Tensor
 from mylib.secret.comparisons import floor
 from mylib.secret.dispatch import Wrapper, aten, composition, on_tensors, typed, unwrap, view, wrap, write
 from mylib.secret.public import constant
+from mylib.secret.torch_internals import in_recomputation
 
 prims = torch.ops.prims
 
@@ -44,6 +45,11 @@ def _random(operator: Any, x: Wrapper, *args: Any, generator: Any = None, **kwar
     """Randomness drawn for a secret, such as dropout's, is public. It comes from a stream that all parties share."""
     if generator is not None or any(isinstance(argument, Wrapper) for argument in args):
         raise NotImplementedError("on shares, random numbers take neither a generator nor secret parameters.")
+    if in_recomputation():
+        raise NotImplementedError(
+            "on shares, torch.utils.checkpoint cannot draw the same random numbers again, so the gradient would be "
+            "wrong. Move dropout out of the checkpointed function."
+        )
     stream = torch.Generator().manual_seed(int(x._value.session._public_randomness.draw(())))
     plain = torch.empty(x.shape, dtype=kwargs.get("dtype") or x.dtype)
     return operator(plain, *args, generator=stream).to(x.device)
