@@ -39,10 +39,14 @@ def machine() -> str:
     return f"{os.cpu_count()} cores ({processor}), {software}"
 
 
-def fill(page: Path, section: str, text: str) -> None:
-    """Replaces what stands between `<!-- section -->` and the next `<!-- end -->`."""
+def filled(page: Path, section: str, text: str) -> str:
+    """The page, with `text` in place of what stands between `<!-- section -->` and the next `<!-- end -->`."""
     before, start, rest = page.read_text(encoding="utf-8").partition(f"<!-- {section} -->\n")
     _, end, after = rest.partition("<!-- end -->\n")
     if not end:
         raise ValueError(f"{page} needs the lines <!-- {section} --> and <!-- end -->, to put the figures between.")
-    write_file(page, before + start + text + end + after)
+    return before + start + text + end + after
+
+
+def fill(page: Path, section: str, text: str) -> None:
+    write_file(page, filled(page, section, text))

@@ -6,7 +6,6 @@ python benchmarks/operators.py
 import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -14,8 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import mylib
+from benchmarks.manual import DOCS, fill
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+PAGE = DOCS / "operators.md"
 ELEMENTS = 1280  # a multiple of 64, so that packed bits fill their words
 STEP = 2.0**-20
 
@@ -115,9 +115,5 @@ def table() -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
-def rewritten(page: str) -> str:
-    return re.sub(r"(?s)(<!-- table -->\n).*(<!-- end -->)", lambda match: match[1] + table() + match[2], page)
-
-
 if __name__ == "__main__":
-    PAGE.write_text(rewritten(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    fill(PAGE, "table", table())

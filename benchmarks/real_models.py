@@ -7,13 +7,11 @@ Party 0 has the weights, and party 1 the inputs. They are processes, and so is t
 """
 
 import argparse
-import re
 import resource
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -24,8 +22,9 @@ from sklearn.datasets import load_sample_image
 from torch import Tensor
 
 import mylib
+from benchmarks.manual import DOCS, fill, table
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "real-models.md"
+PAGE = DOCS / "real-models.md"
 INPUTS = 20
 TOLERANCE = 0.02
 SENTENCES = [
@@ -138,13 +137,11 @@ def main() -> None:
     parser.add_argument("--inputs", type=int, choices=range(1, INPUTS + 1), default=INPUTS, metavar="N")
     count = parser.parse_args().inputs
     columns, passed = zip(*(measure(model, count) for model in MODELS), strict=True)
-    lines = [["", *(model.title for model in MODELS)], ["---", *["---:"] * len(MODELS)]]
-    lines += [[row, *(column[row] for column in columns)] for row in columns[0]]
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    print(table)
+    rows = [[row, *(column[row] for column in columns)] for row in columns[0]]
+    text = table(["", *(model.title for model in MODELS)], rows)
+    print(text)
     if count == INPUTS:
-        page = PAGE.read_text(encoding="utf-8")
-        PAGE.write_text(re.sub(r"(?s)(?<=<!-- table -->\n).*(?=<!-- end -->)", table, page), encoding="utf-8")
+        fill(PAGE, "table", text)
     if not all(passed):
         sys.exit(f"A class differs from plain torch's, or a logit is off by more than {TOLERANCE}.")
 

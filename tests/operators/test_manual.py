@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import mylib
-from benchmarks import operators
+from benchmarks import manual, operators
 
 
 def test_the_table_is_up_to_date():
     page = operators.PAGE.read_text(encoding="utf-8")
-    assert operators.rewritten(page) == page, "run `python benchmarks/operators.py`"
+    assert manual.filled(operators.PAGE, "table", operators.table()) == page, "run `python benchmarks/operators.py`"
 
 
 @pytest.mark.parametrize("row", [row for row in operators.ROWS if row.beyond], ids=lambda row: row.name)
