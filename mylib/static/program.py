@@ -204,7 +204,10 @@ class Program:
     def _with_rows(self, batch: list[str], rows: int) -> "Program":
         """The same program for another batch size."""
         if self._source is None:
-            raise ValueError("A loaded program has fixed shapes, so its batch cannot be split. Capture it afresh.")
+            raise ValueError(
+                "A loaded program has fixed shapes, so its batch cannot be split. Run it with Executor, or capture "
+                "the function again: an equal digest shows that it is the same program."
+            )
         function, examples = self._source
         resized = {name: Spec((rows, *self[name].shape[1:]), self[name].dtype).zeros() for name in batch}
         twin = Program.capture(function, **(examples | resized))

@@ -54,6 +54,19 @@ def three_workers():
         yield executor
 
 
+def test_a_loaded_program_is_refused_and_both_ways_out_agree(three_workers, tmp_path):
+    def captured():
+        return Program.capture(lambda x: x.square().mean(), x=feed["x"])
+
+    feed = {"x": real(7, 2)}
+    captured().save(tmp_path / "program")
+    loaded, again = Program.load(tmp_path / "program"), captured()
+    with pytest.raises(ValueError, match="Run it with Executor, or capture the function again"):
+        three_workers.run(loaded, feed)
+    assert again.digest == loaded.digest
+    assert_within(three_workers.run(again, feed)[0], Executor().run(loaded, feed)[0], 1e-12)
+
+
 def test_batch_norm_sees_each_workers_part_and_an_update_is_taken_once(three_workers):
     x, y, model = real(7, 1, 3, 3), torch.arange(7) % 3, small_cnn()
     program = Program.capture(classifier_loss, net=model, x=x, y=y)
