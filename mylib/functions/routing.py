@@ -20,6 +20,7 @@ from mylib.functions.registry import FUNCTION_REGISTRY
 _replacements: ContextVar[Mapping[str, Any]] = ContextVar("replacements", default={})  # noqa: B039 (never changed)
 # A Function may call the torch function that it stands for. That call must not come back to it.
 _running: ContextVar[frozenset[str]] = ContextVar("running", default=frozenset())
+_OUR_KEYWORDS = {"input": "x", "axis": "dim"}  # torch takes numpy's `axis` too
 
 
 def routed_name(func: Callable[..., Any]) -> str | None:
@@ -34,7 +35,7 @@ def routed_name(func: Callable[..., Any]) -> str | None:
 def call_function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """Does what torch's `func` would, with the Function that it is routed to."""
     name = _ROUTES[func]
-    kwargs = {"x" if key == "input" else key: value for key, value in kwargs.items()}
+    kwargs = {_OUR_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
     if func.__name__.endswith("_with_indices"):
         kwargs["return_indices"] = True
     with _setting(_running, _running.get() | {name}):

@@ -137,3 +137,16 @@ def test_a_tiny_learning_rate_still_moves_the_weights(on_shares, sgd):
     start, gradients = torch.zeros(3, dtype=torch.float64), tensor([[100, -90, 110]] * 10)
     result = descend_on_shares(on_shares, partial(sgd, lr=1e-7), start, gradients)
     assert_within(result, -1e-7 * gradients.sum(0), 10 * ULP)  # each step is ten units, rounded by at most one
+
+
+@pytest.mark.parametrize("function", [torch.softmax, torch.log_softmax, torch.Tensor.softmax])
+def test_softmax_takes_numpys_axis(function):
+    x = torch.tensor([[1.0, -1.0, 0.5], [2.0, 0.25, -3.0]])
+    assert torch.allclose(function(mylib.Session().share(x), axis=0).reveal(), function(x, axis=0), atol=1e-5)
+
+
+@pytest.mark.parametrize("function", [torch.any, torch.all])
+@pytest.mark.parametrize("dim", [(), (0, 1), 0])
+def test_any_and_all_reduce_only_the_listed_dimensions(function, dim):
+    x = torch.tensor([[1.0, 0.0, 0.5], [2.0, 0.0, 0.0]])
+    assert torch.equal(function(mylib.Session().share(x), dim=dim).reveal(), function(x, dim=dim))

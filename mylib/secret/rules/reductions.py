@@ -95,14 +95,19 @@ def svd(*args: Any, **kwargs: Any) -> Tensor:
     raise NotImplementedError("singular values, which the matrix norms 'nuc' and ±2 need, have no rule. Use 'fro'.")
 
 
+def _count(flags: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """To `sum`, an empty list means all the dimensions. To `any` and `all`, it means none."""
+    return flags.long() if dim == [] else sum_(flags, dim, keepdim)
+
+
 @composition(aten.any)
 def any_(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return sum_(x.bool(), dim, keepdim) > 0
+    return _count(x.bool(), dim, keepdim) > 0
 
 
 @composition(aten.all)
 def all_(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return sum_(x.logical_not(), dim, keepdim) <= 0
+    return _count(x.logical_not(), dim, keepdim) <= 0
 
 
 def _register_extreme(name: str, sign: int) -> None:
