@@ -18,7 +18,8 @@ from mylib.secret.public import Operand, as_tensor, constant, simplify
 BOTH = (0, 1)
 
 
-def _times(x: Operand, alpha: float) -> Operand:
+def times(x: Operand, alpha: float) -> Operand:
+    """Applies the `alpha` of torch's add and its relatives, to a secret or a public operand."""
     if alpha == 1:
         return x
     return scale(x, alpha) if isinstance(x, Fixed) else x * alpha
@@ -31,12 +32,12 @@ def add(x: Tensor, y: Any, alpha: float = 1) -> Tensor:
     return _add(x, y, alpha)
 
 
-_add = on_tensors(lambda x, y, alpha: arithmetic.add(x, _times(y, alpha)), BOTH)
+_add = on_tensors(lambda x, y, alpha: arithmetic.add(x, times(y, alpha)), BOTH)
 
 
 @rule(aten.sub.Tensor, aten.sub.Scalar, dtype=BOTH)
 def sub(x: Operand, y: Operand, alpha: float = 1) -> Fixed:
-    return arithmetic.subtract(x, _times(y, alpha))
+    return arithmetic.subtract(x, times(y, alpha))
 
 
 @rule(aten.rsub, dtype=BOTH)

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from mylib.ring.products import MATMUL
 from mylib.secret import comparisons
-from mylib.secret.arithmetic import add, multiply, scale, summing_map
+from mylib.secret.arithmetic import add, multiply, summing_map
 from mylib.secret.comparisons import one_hot
 from mylib.secret.dispatch import Wrapper, aten, composition, on_tensors, rule, unwrap
 from mylib.secret.fixed import Fixed
 from mylib.secret.public import Operand
 from mylib.secret.range_check import require_domain
+from mylib.secret.rules.arithmetic import times
 from mylib.secret.rules.linear_maps import share_by_share
 
 
@@ -37,17 +38,16 @@ def _from_rows(rows: Fixed, like: torch.Size, dim: int) -> Fixed:
 @rule(aten.index_select)
 def index_select(x: Any, dim: int, index: Any) -> Fixed:
     if not isinstance(index, Fixed):
-        return share_by_share(aten.index_select, [0], False, x, dim, index)
+        return share_by_share(aten.index_select, x, dim, index)
     choices = one_hot(index.map(torch.flatten), x.shape[dim])
     return _from_rows(multiply(choices, _rows(x, dim), MATMUL), x.shape, dim)
 
 
 @rule(aten.index_add)
 def index_add(x: Any, dim: int, index: Any, source: Any, alpha: float = 1) -> Fixed:
-    if alpha != 1:
-        source = scale(source, alpha) if isinstance(source, Fixed) else source * alpha
+    source = times(source, alpha)
     if not isinstance(index, Fixed):
-        return share_by_share(aten.index_add, [0, 3], True, x, dim, index, source)
+        return share_by_share(aten.index_add, x, dim, index, source, linear_in=(0, 3), sums=True)
     choices = one_hot(index.map(torch.flatten), x.shape[dim]).map(torch.t)
     return add(x, _from_rows(multiply(choices, _rows(source, dim), MATMUL), x.shape, dim))
 
@@ -62,7 +62,7 @@ def gather(x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Fixed:
     if sparse_grad:
         raise NotImplementedError("sparse_grad=True is not supported on shares. Leave it out.")
     if not isinstance(index, Fixed):
-        return share_by_share(aten.gather, [0], False, x, dim, index)
+        return share_by_share(aten.gather, x, dim, index)
     candidates = _moved(
         _cropped(x, index.shape, but=dim), lambda part: part.unsqueeze(-1).transpose(dim % part.dim(), -1)
     )
@@ -78,6 +78,7 @@ def _spread(x: Any, dim: int, choices: Fixed) -> Fixed:
 
 
 def _placed(x: Any, dim: int, choices: Fixed, source: Operand) -> Fixed:
+    """Zeros of x's shape, with each element of `source` added at the place that its one-hot row chooses."""
     if isinstance(source, Fixed | Tensor):
         source = _cropped(source, choices.shape[:-1])[..., None]
     return _spread(x, dim, multiply(choices, source))
@@ -86,7 +87,7 @@ def _placed(x: Any, dim: int, choices: Fixed, source: Operand) -> Fixed:
 @rule(aten.scatter_add)
 def scatter_add(x: Any, dim: int, index: Any, source: Any) -> Fixed:
     if not isinstance(index, Fixed):
-        return share_by_share(aten.scatter_add, [0, 3], True, x, dim, index, source)
+        return share_by_share(aten.scatter_add, x, dim, index, source, linear_in=(0, 3), sums=True)
     return add(x, _placed(x, dim, one_hot(index, x.shape[dim]), source))
 
 
@@ -97,7 +98,7 @@ def scatter(x: Any, dim: int, index: Any, source: Operand, reduce: str | None = 
     if not isinstance(index, Fixed):
         if not isinstance(source, Fixed | Tensor):
             source = torch.full(index.shape, source, dtype=torch.float64 if x.bits else torch.int64)
-        return share_by_share(aten.scatter.src, [0, 3], False, x, dim, index, source)
+        return share_by_share(aten.scatter.src, x, dim, index, source, linear_in=(0, 3))
     if not x.shape:  # torch reads a single number as a row of one
         source = _moved(source, torch.flatten) if isinstance(source, Fixed | Tensor) else source
         return scatter(x[None], 0, index.map(torch.flatten), source).map(torch.squeeze)
@@ -138,12 +139,12 @@ def index_put_in_backward(x: Tensor, indices: list[Any], values: Tensor, accumul
 
 @on_tensors
 def _by_public_index(x: Fixed, indices: list[Any]) -> Fixed:
-    return share_by_share(aten.index.Tensor, [0], False, x, indices)
+    return share_by_share(aten.index.Tensor, x, indices)
 
 
 @on_tensors
 def _put_by_public_index(x: Operand, indices: list[Any], values: Operand, accumulate: bool) -> Fixed:
-    return share_by_share(aten.index_put.default, [0, 2], accumulate, x, indices, values, accumulate)
+    return share_by_share(aten.index_put.default, x, indices, values, accumulate, linear_in=(0, 2), sums=accumulate)
 
 
 def _has_secret_positions(indices: list[Any]) -> bool:

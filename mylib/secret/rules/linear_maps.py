@@ -1,5 +1,6 @@
 """Operators that only move, copy or add up elements. They act share by share, and send nothing."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,14 @@ from mylib.secret.fixed import Fixed
 from mylib.secret.public import Operand
 
 
-def share_by_share(operator: Any, positions: Sequence[int], sums: bool, *args: Any, **kwargs: Any) -> Fixed:
-    """Runs an operator that is linear in the arguments at `positions`. All its other arguments must be public."""
-    others = [argument for position, argument in enumerate(args) if position not in positions]
+def share_by_share(
+    operator: Any, *args: Any, linear_in: Sequence[int] = (0,), sums: bool = False, **kwargs: Any
+) -> Fixed:
+    """Runs an operator that is linear in the arguments at the positions `linear_in`. All the others must be public.
+
+    `sums` says that it adds elements up and does not just move them, so that its result may overflow.
+    """
+    others = [argument for position, argument in enumerate(args) if position not in linear_in]
     if any(isinstance(argument, Fixed) for argument in leaves([*others, *kwargs.values()])):
         raise SecrecyError(
             "this index or mask must be public. A secret mask works in torch.where and masked_fill; a secret index in "
@@ -25,29 +31,27 @@ def share_by_share(operator: Any, positions: Sequence[int], sums: bool, *args: A
         )
 
     def on_parts(*parts: Tensor) -> Tensor:
-        given = dict(zip(positions, parts, strict=True))
+        given = dict(zip(linear_in, parts, strict=True))
         return operator(*(given.get(position, argument) for position, argument in enumerate(args)), **kwargs)
 
-    operands = [args[position] for position in positions]
+    operands = [args[position] for position in linear_in]
     if sums:
         return summing_map(on_parts, *operands)
     first, *rest = align(operands)
     return first.map(on_parts, *rest)
 
 
-def _register(names: str, positions: Sequence[int], sums: bool = False) -> None:
+def _register(names: str, linear_in: Sequence[int] = (0,), sums: bool = False) -> None:
     for operator in (getattr(aten, name) for name in names.split()):
-        rule(operator)(lambda *args, _op=operator, **kwargs: share_by_share(_op, positions, sums, *args, **kwargs))
+        rule(operator)(functools.partial(share_by_share, operator, linear_in=linear_in, sums=sums))
 
 
-_register("neg flip roll repeat tril triu diag_embed masked_select pixel_shuffle pixel_unshuffle", [0])
-_register("slice_backward select_backward diagonal_backward", [0])
-_register(
-    "reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d", [0]
-)
-_register("slice_scatter select_scatter diagonal_scatter as_strided_scatter", [0, 1])
-_register("index_copy", [0, 3])
-_register("trace", [0], sums=True)
+_register("neg flip roll repeat tril triu diag_embed masked_select pixel_shuffle pixel_unshuffle")
+_register("slice_backward select_backward diagonal_backward")
+_register("reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d")
+_register("slice_scatter select_scatter diagonal_scatter as_strided_scatter", linear_in=(0, 1))
+_register("index_copy", linear_in=(0, 3))
+_register("trace", sums=True)
 
 
 @rule(aten.clone, aten.lift_fresh_copy)
@@ -126,9 +130,8 @@ def _upsample_backward(upsample: Any) -> Any:
     return backward
 
 
-for _name, _upsample in [(f"nearest{dims}d", aten.upsample_nearest1d) for dims in (1, 2, 3)] + [
-    (name, aten.upsample_linear1d) for name in ("linear1d", "bilinear2d", "trilinear3d")
-]:
+for _name in ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "trilinear3d"):
+    _upsample = aten.upsample_nearest1d if _name.startswith("nearest") else aten.upsample_linear1d
     composition(getattr(aten, f"upsample_{_name}_backward"))(_upsample_backward(_upsample.default))
 
 

@@ -9,15 +9,15 @@ from torch import Tensor
 from mylib.secret.dispatch import aten, composition
 
 
-def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
-    return gates if bias is None else gates + bias
+def _plus(x: Tensor, optional: Tensor | None) -> Tensor:
+    return x if optional is None else x + optional
 
 
 @composition(aten._thnn_fused_lstm_cell)
 def lstm_cell(
     from_x: Tensor, from_h: Tensor, c: Tensor, x_bias: Tensor | None = None, h_bias: Tensor | None = None
 ) -> tuple[Tensor, ...]:
-    write, keep, news, show = (_biased(from_x, x_bias) + _biased(from_h, h_bias)).chunk(4, 1)
+    write, keep, news, show = (_plus(from_x, x_bias) + _plus(from_h, h_bias)).chunk(4, 1)
     (write, keep, show), news = torch.stack([write, keep, show]).sigmoid(), news.tanh()
     c = keep * c + write * news
     squashed = c.tanh()
@@ -30,7 +30,7 @@ def lstm_cell_backward(
 ) -> tuple[Tensor | None, ...]:
     write, keep, news, show, squashed = workspace
     grad_h = torch.zeros_like(c) if grad_h is None else grad_h
-    grad_c = _biased(aten.tanh_backward(grad_h * show, squashed), grad_c)
+    grad_c = _plus(aten.tanh_backward(grad_h * show, squashed), grad_c)
     grad_write, grad_keep, grad_show = aten.sigmoid_backward(
         torch.stack([grad_c * news, grad_c * old_c, grad_h * squashed]), torch.stack([write, keep, show])
     )
@@ -43,8 +43,8 @@ def gru_cell(
     from_x: Tensor, from_h: Tensor, h: Tensor, x_bias: Tensor | None = None, h_bias: Tensor | None = None
 ) -> tuple[Tensor, ...]:
     sizes = [2 * h.shape[1], h.shape[1]]
-    x_gates, x_news = _biased(from_x, x_bias).split(sizes, 1)
-    h_gates, h_news = _biased(from_h, h_bias).split(sizes, 1)
+    x_gates, x_news = _plus(from_x, x_bias).split(sizes, 1)
+    h_gates, h_news = _plus(from_h, h_bias).split(sizes, 1)
     reset, keep = (x_gates + h_gates).sigmoid().chunk(2, 1)
     news = (x_news + reset * h_news).tanh()
     return news + keep * (h - news), torch.stack([reset, keep, news, h, h_news])
