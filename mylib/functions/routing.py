@@ -150,11 +150,13 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
 
 
 def _routes() -> dict[Callable[..., Any], str]:
-    elementwise = "relu softmax log_softmax abs sqrt rsqrt reciprocal exp log sin cos tanh sigmoid erf".split()  # noqa: SIM905
-    routes = {getattr(home, name): name for name in elementwise for home in (torch, Tensor)}
+    """Each of torch's spellings of a layer, such as torch.relu, Tensor.relu and F.relu, with its Function's name."""
+    methods = "relu softmax log_softmax abs sqrt rsqrt reciprocal exp log sin cos tanh sigmoid erf".split()  # noqa: SIM905
+    routes = {getattr(home, name): name for name in methods for home in (torch, Tensor)}
+    left_out = ("pad", "cosine_similarity", "tanh", "sigmoid")  # F.tanh and F.sigmoid only call the methods above
     for name in FUNCTION_REGISTRY:
         for spelling in (name, f"{name}_with_indices"):
-            if hasattr(F, spelling) and name not in ("pad", "cosine_similarity", "tanh", "sigmoid"):
+            if hasattr(F, spelling) and name not in left_out:
                 routes[getattr(F, spelling)] = name
     routes |= {getattr(torch, name): name for name in ("max_pool1d", "max_pool2d", "max_pool3d")}
     return routes | {F.batch_norm: "batchnorm"}

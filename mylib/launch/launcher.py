@@ -59,13 +59,14 @@ def run(
         parties = Session(**options).parties
 
     function = _pack_function(fn)
-    job = Job(parties, None, None, options, timeout, insecure_test, torch.get_default_dtype())
+    # The dealer's rank follows the parties'. Their jobs add a function and its arguments.
+    dealers_job = Job(parties, None, None, options, timeout, insecure_test, torch.get_default_dtype())
     jobs = [
-        job._replace(rank=rank, function=function, arguments=Packer(arguments).parcel)
+        dealers_job._replace(rank=rank, function=function, arguments=Packer(arguments).parcel)
         for rank, arguments in enumerate(_arguments_by_rank(inputs, parties))
     ]
     if PROTOCOLS[protocol].make_dealer(parties, None, torch.device("cpu")) is not None:
-        jobs.append(job)
+        jobs.append(dealers_job)
 
     with contextlib.ExitStack() as afterwards, children(len(jobs)) as pipes:
         members = _Members(pipes, jobs, parties)

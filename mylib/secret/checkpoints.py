@@ -104,7 +104,9 @@ class Checkpoints:
             raise ShareFileError(
                 f"{self._folder} holds checkpoints already. Call resume() to go on from them, or choose another folder."
             )
-        newest = self._step = _NO_STEP if self._step is None else self._step
+        if self._step is None:
+            self._step = _NO_STEP
+        newest = self._step
         if not isinstance(step, int) or not newest < step < 10**18:
             raise ValueError(f"step must be a whole number, at least {newest + 1}; got {step!r}.")
         # What an interrupted save left must be gone before the next round, after which the others write anew.

@@ -45,7 +45,7 @@ def append_backward(
         if not program[name].dtype.is_floating_point:
             raise ValueError(f"{program[name]} is not a float tensor, so it has no gradient.")
 
-    sources, stops = ({program._node(name) for name in group} for group in (names, stop_names))
+    sources, stops = set(map(program._node, names)), set(map(program._node, stop_names))
     found = _differentiate(graph, program._node(loss.name), sources, stops)
     pairs = []
     for name in dict.fromkeys(names):
@@ -58,7 +58,7 @@ def append_backward(
                 program._interface.packing[grad_name] = program._interface.packing[name]
             pairs.append((program[name], program[grad_name]))
     loss_name = loss.name
-    program._extended(lambda twin: append_backward(twin[loss_name], names, stop_names))
+    program._note_extension(lambda twin: append_backward(twin[loss_name], names, stop_names))
     return pairs
 
 
@@ -70,7 +70,8 @@ def _differentiate(graph: Graph, loss: fx.Node, sources: set[fx.Node], stops: se
             raise NotImplementedError("A program's gradients cannot be differentiated again. Use eager mode for that.")
         is_float = any(spec and spec.dtype.is_floating_point for spec in as_list(node.meta["spec"]))
         passes = getattr(node.target, "overloadpacket", None) not in _NO_GRADIENT
-        if is_float and node not in stops and (node in sources or passes and on_path.keys() & node.all_input_nodes):
+        depends_on_source = node in sources or (passes and any(x in on_path for x in node.all_input_nodes))
+        if is_float and depends_on_source and node not in stops:
             on_path[node] = None
     if loss not in on_path:
         return {}
@@ -120,6 +121,6 @@ def append_update(pairs: Iterable[tuple[Variable, Variable]], optimizer: type = 
         if name not in program._graph.inputs or program._interface.gradients.get(grad_name) != name:
             raise ValueError(f"{name!r} and {grad_name!r} are not an input and its gradient.")
     program._interface.optimizer = {"name": optimizer.__name__, "options": options, "gradients": gradients}
-    program._extended(
+    program._note_extension(
         lambda twin: append_update([(twin[p], twin[g]) for p, g in gradients.items()], optimizer, **options)
     )

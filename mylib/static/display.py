@@ -124,9 +124,8 @@ def draw(graph: Graph, ax: Any) -> Any:
         start = filled.get((is_backward[node], row[node]), max(0, column - width[node]) / 2)
         filled[is_backward[node], row[node]] = start + width[node]
         place[node] = ((start + width[node] / 2) * (1 if is_backward[node] else -1), -row[node])
-    left, right = (
-        pick(x + side * width[node] / 2 for node, (x, _) in place.items()) for pick, side in [(min, -1), (max, 1)]
-    )
+    left = min(x - width[node] / 2 for node, (x, _) in place.items())
+    right = max(x + width[node] / 2 for node, (x, _) in place.items())
     bottom, top = -max(row.values()) - 0.6, -min(row.values()) + 0.6
     if ax is None:
         ax = plt.figure(figsize=(right - left, 0.75 * (top - bottom)), layout="none").add_axes((0, 0, 1, 1))

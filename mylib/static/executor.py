@@ -47,8 +47,9 @@ class Executor:
         values = self._checked_feed(program, feed)
         fetch = list(program._graph.outputs) if fetch_list is None else program._names(fetch_list)
         update = program._interface.optimizer
-        _require_separate(values, [*program._graph.updates, *(update["gradients"] if update else [])])
-        wanted = list(dict.fromkeys([*fetch, *(update["gradients"].values() if update else [])]))
+        gradient_of = update["gradients"] if update else {}  # each parameter that the optimiser overwrites
+        _require_separate(values, [*program._graph.updates, *gradient_of])
+        wanted = list(dict.fromkeys([*fetch, *gradient_of.values()]))
         if isinstance(self.place, Session):
             self.place._network.agree_on("fetch", wanted)
             self.place._network.confirm(f"run the program {program.digest[:32]}")

@@ -18,9 +18,9 @@ from mylib.static.tracing import Symbol, node_of
 def lower(graph: Graph, fetch: list[str]) -> Graph:
     fetched = {name: (graph.inputs | graph.outputs)[name] for name in fetch}
     needed = graph.needed_for([*fetched.values(), *graph.updates.values()])
-    learning = _inputs_that_learn(needed)
+    wanted = _wanted_gradients(needed)
     plan, values = Graph(), dict[fx.Node, Any]()
-    leaves: dict[fx.Node, dict[fx.Node, Tensor]] = {}  # for each node, the inputs whose gradient is wanted
+    leaves: dict[fx.Node, dict[fx.Node, Tensor]] = {}  # for each node, the leaves of its own autograd graph
 
     def run(node: fx.Node) -> Any:
         spec = node.meta["spec"]
@@ -35,7 +35,7 @@ def lower(graph: Graph, fetch: list[str]) -> Graph:
             found = _backward(values[forward], leaves[forward], fx.map_arg(upstream, values.get))  # type: ignore[index]
             return [found.get(source) for source in forward.all_input_nodes]  # type: ignore[union-attr]
         # Each node gets a small autograd graph of its own, cut off from its neighbours'.
-        own = leaves[node] = {source: values[source].detach().requires_grad_() for source in learning.get(node, [])}
+        own = leaves[node] = {source: values[source].detach().requires_grad_() for source in wanted.get(node, [])}
         args, kwargs = arguments_of(node, lambda source: own.get(source, _cut_off(values[source])))
         if getattr(node.target, "overloadpacket", None) is torch.ops.aten.view:
             return args[0].reshape(args[1])  # a gradient may arrive in another layout than the example had
@@ -44,20 +44,21 @@ def lower(graph: Graph, fetch: list[str]) -> Graph:
     with torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
         for node in needed:
             values[node] = run(node)
-    plan.outputs, plan.updates = (
-        {name: node_of(plan, values[node]) for name, node in named.items()} for named in (fetched, graph.updates)
-    )
+    plan.outputs = {name: node_of(plan, values[node]) for name, node in fetched.items()}
+    plan.updates = {name: node_of(plan, values[node]) for name, node in graph.updates.items()}
     _tidy(plan)
     return plan
 
 
-def _inputs_that_learn(needed: list[fx.Node]) -> dict[Any, list[fx.Node]]:
-    learning: dict[Any, list[fx.Node]] = {}
+def _wanted_gradients(needed: list[Any]) -> dict[fx.Node, list[fx.Node]]:
+    """For each forward node, the inputs whose gradient somebody takes out of its backward's results."""
+    wanted: dict[fx.Node, list[fx.Node]] = {}
     for node in needed:
-        step: Any = node.args[0] if node.target is operator.getitem else None
-        if step is not None and step.target is gradient:
-            learning.setdefault(step.args[0], []).append(step.args[0].all_input_nodes[node.args[1]])
-    return learning
+        if node.target is operator.getitem and node.args[0].target is gradient:
+            backward, position = node.args
+            forward = backward.args[0]
+            wanted.setdefault(forward, []).append(forward.all_input_nodes[position])
+    return wanted
 
 
 def _cut_off(value: Any) -> Any:

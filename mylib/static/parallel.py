@@ -74,11 +74,12 @@ class ParallelExecutor(Executor):
             # Each worker's backward starts from its portion of the loss, so the gradients need only adding up.
             loss_weight = portions[worker] if self._reduction == "mean" else 1.0
             jobs.append((self._twin(program, batch, size)._plan(fetch), part, loss_weight))
-        outputs, updates = (
-            {name: self._join(program, name, [part[name] for part in parts], portions) for name in parts[0]}
-            for parts in zip(*self._pool.run(jobs), strict=True)
-        )
-        return outputs, updates
+        outputs, updates = zip(*self._pool.run(jobs), strict=True)
+
+        def joined(parts: tuple[Values, ...]) -> Values:
+            return {name: self._join(program, name, [part[name] for part in parts], portions) for name in parts[0]}
+
+        return joined(outputs), joined(updates)
 
     def _join(self, program: Program, name: str, parts: list[Tensor], portions: list[float]) -> Tensor:
         """One value from the workers' parts of it: their rows, their mean or their sum."""

@@ -33,9 +33,8 @@ def run_plan(plan: Graph, feed: Values, place: Place, loss_weight: float = 1.0) 
         while task := run.next_task():
             task()
     # Two results may be views of one tensor, or of a constant. The caller gets copies, which it may write to.
-    outputs, updates = (
-        {name: run.values[node].clone() for name, node in named.items()} for named in (plan.outputs, plan.updates)
-    )
+    outputs = {name: run.values[node].clone() for name, node in plan.outputs.items()}
+    updates = {name: run.values[node].clone() for name, node in plan.updates.items()}
     return outputs, updates
 
 

@@ -51,7 +51,7 @@ class Program:
     def __init__(self, graph: Graph, interface: Interface) -> None:
         self._graph, self._interface = graph, interface
         self._source: tuple[Callable[..., Any], dict[str, Any]] | None = None  # to capture it again, for other shapes
-        self._extensions: list[Callable[[Program], Any]] = []
+        self._extensions: list[Callable[[Program], Any]] = []  # what was appended, to do it again after that
         self._plans: dict[tuple[str, ...], Graph] = {}
         self._digest = ""
         self._originals: list[tuple[weakref.ref[Tensor], str]] = []  # so that a Parameter can stand for its name
@@ -191,7 +191,7 @@ class Program:
             raise ValueError(f"{value.name!r} belongs to another program.")
         return self[value.name if isinstance(value, Variable) else value].name
 
-    def _extended(self, extension: Callable[["Program"], Any]) -> None:
+    def _note_extension(self, extension: Callable[["Program"], Any]) -> None:
         self._extensions.append(extension)
         self._digest = ""
 
