@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import mylib
+from mylib.protocols.additive import one_bit
 from tests.parties import PROTOCOLS
 from tests.privacy import detectors, programs
 from tests.privacy.watching import watch
@@ -37,6 +38,14 @@ def test_views_are_distributed_alike(program, protocol, parties, curious):
     assert views[0][0].received
     assert detectors.bit_by_bit(views) == []
     assert detectors.jointly(views) == []
+
+
+@pytest.mark.parametrize("curious", [(0,), (1,)])
+def test_the_truncation_of_large_tensors_hides_as_well(curious, monkeypatch):
+    monkeypatch.setattr(one_bit, "PAYS_FROM", 1)
+    assert detectors.in_structure(programs.every_primitive, "additive", 2) == []
+    views = watch(programs.every_primitive, "additive", 2, curious)
+    assert detectors.bit_by_bit(views) == detectors.jointly(views) == []
 
 
 def test_the_dealer_learns_a_number_that_is_a_factor_but_not_a_tensor():

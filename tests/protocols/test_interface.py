@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from mylib.net import LocalNetwork
 from mylib.protocols import PROTOCOLS
+from mylib.protocols.additive import one_bit
 from mylib.ring.generator import Generator
 from mylib.ring.products import MATMUL, MUL, Bilinear
 
@@ -17,14 +18,16 @@ USABLE = st.integers(-TOP, TOP)
 few = settings(max_examples=10)
 
 
-@pytest.fixture(
-    scope="module",
-    params=[(kind, parties) for kind in PROTOCOLS.values() for parties in kind.party_counts],
-    ids=lambda param: f"{param[0].name}{param[1]}",
-)
+SETTINGS = {f"{kind.name}{n}": (kind, n, one_bit.PAYS_FROM) for kind in PROTOCOLS.values() for n in kind.party_counts}
+SETTINGS["additive2 as for large tensors"] = (PROTOCOLS["additive"], 2, 0)
+
+
+@pytest.fixture(scope="module", params=SETTINGS.values(), ids=list(SETTINGS))
 def protocol(request):
-    kind, parties = request.param
-    return kind(LocalNetwork(parties, kind.make_dealer(parties, 0, CPU)), 0, CPU)
+    kind, parties, large = request.param
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(one_bit, "PAYS_FROM", large)
+        yield kind(LocalNetwork(parties, kind.make_dealer(parties, 0, CPU)), 0, CPU)
 
 
 def ring(*shape, seed=0):

@@ -27,6 +27,7 @@ class Mask(NamedTuple):
     strides: tuple[int, ...]
     offset: int = 0
     negated: int | None = None  # a party whose share the dealer subtracts: see one_product.py
+    only: int | None = None  # a party whose share the dealer takes alone: see one_bit.py
 
     def view_of(self, words: Tensor) -> Tensor:
         return words.as_strided(self.shape, self.strides, words.storage_offset() + self.offset)
@@ -72,12 +73,14 @@ class Dealer:
         name, stream, masks, settings = request
         _, function, binary = _RECIPES[name]
         value = function(*(self._whole(Mask(*mask)) for mask in masks), *settings)
-        others = self._join(self._generators[:-1], stream, value.shape, binary)
-        return others.bitwise_xor_(value) if binary else torch.sub(value, others, out=others)
+        # Between two parties, a value may have narrower integers. Several then travel in one word.
+        others = self._join(self._generators[:-1], stream, value.view(torch.int64).shape, binary).view(value.dtype)
+        return (torch.bitwise_xor if binary else torch.sub)(value, others, out=others).view(torch.int64)
 
     def _whole(self, mask: Mask) -> Tensor:
         if mask.negated is None:
-            return mask.view_of(self._join(self._generators, mask.stream, [mask.words], mask.binary))
+            generators = self._generators if mask.only is None else [self._generators[mask.only]]
+            return mask.view_of(self._join(generators, mask.stream, [mask.words], mask.binary))
         shares = [generator.stream(mask.stream, [mask.words]) for generator in self._generators]
         return mask.view_of(shares[1 - mask.negated].sub_(shares[mask.negated]))
 

@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from mylib.net import Network, Request
-from mylib.protocols.additive import one_product
+from mylib.protocols.additive import one_bit, one_product
 from mylib.protocols.additive.comparison import Comparison
 from mylib.protocols.additive.dealer import Dealer, Mask, Supplies, recipe
 from mylib.protocols.additive_sharing import AdditiveSharing
 from mylib.protocols.shares import Shares
 from mylib.protocols.truncation import to_deal, truncated
 from mylib.ring.bits import unpack, word_count
+from mylib.ring.generator import Generator
 from mylib.ring.products import Bilinear
 
 
@@ -28,6 +29,11 @@ class MaskedBit(NamedTuple):
     flipped: Tensor  # public zeros and ones
     t: Mask  # packed, (T, words)
     t_shares: list[Tensor]  # t again, as additive shares of 0 and 1
+
+    @property
+    def direction(self) -> Tensor:
+        """1 or −1, such that b = flipped + direction·t."""
+        return torch.rsub(self.flipped, 1, alpha=2)
 
 
 @dataclass
@@ -90,6 +96,7 @@ class Additive(AdditiveSharing):
     def __init__(self, network: Network, seed: int | None, device: torch.device) -> None:
         super().__init__(network, seed, device)
         self.supplies = Supplies(network, device)
+        self._dither = Generator.for_role("dither", 0, device)  # public: it hides nothing, and only decides roundings
 
     @classmethod
     def make_dealer(cls, parties: int, seed: int | None, device: torch.device) -> Callable[[int, Request], Tensor]:
@@ -102,32 +109,46 @@ class Additive(AdditiveSharing):
 
         A truncation takes 1 more round, and then nobody needs shares of op(r, s). The parties leave it out, add a fresh
         mask u, and open the sum. That is the product under the mask u − op(r, s), which the dealer knows.
+
+        Two parties have shortcuts for large tensors, in one_product.py and one_bit.py.
         """
         openings, shape = self._prepare(x, y), op.shape(x.parts[0], y.parts[0])
         masks = [opening.mask for opening in openings]
-        has_shortcut = self.network.parties == 2 and op.is_heavy(x.parts[0], y.parts[0])
-        factors = one_product.dealers_factors(*masks) if has_shortcut else masks
-        if shift:
+        if self._takes_one_product(op, x, y):
+            masks = one_product.dealers_factors(*masks)
+        if shift and not self._takes_one_bit(shape):
             u = self.supplies.new_mask(shape)
-            collect = self.supplies.order(truncation_of_product, [*factors, u], *op, shift)
-        else:
-            collect = self.supplies.order(product_of_masks, factors, *op)
+            collect = self.supplies.order(truncation_of_product, [*masks, u], *op, shift)
+            terms = self._own_terms(op, x, y, openings)
+            (opened,) = self.open("truncate", [list(map(Tensor.add_, terms, self.supplies.shares_of(u)))])
+            return self._truncated(opened, collect((2, *shape)), shift)
+        collect = self.supplies.order(product_of_masks, masks, *op)
+        finish = one_bit.Truncation(self, self.supplies, shape.numel(), shift) if shift else Shares
+        return finish(list(map(Tensor.add_, self._own_terms(op, x, y, openings), collect(shape))))
+
+    def _own_terms(self, op: Bilinear, x: Shares, y: Shares, openings: list[Opening]) -> list[Tensor]:
+        """Opens c and d, and works out each local party's share of the product, less the dealer's term."""
         c, d = self._open_masked(op.name, openings)
-        totals = self.supplies.shares_of(u) if shift else [c.new_zeros(shape) for _ in self.held]
-        if has_shortcut:
-            for total, *own in zip(totals, *map(self.supplies.shares_of, masks), self.held, strict=True):
-                total += one_product.own_term(op, c, d, *own)
-        else:
-            for total, x_part, y_part, party in zip(totals, x.parts, y.parts, self.held, strict=True):
-                op.add_to(total, c, y_part - d if party == 0 else y_part)
-                op.add_to(total, x_part, d)
-        if not shift:
-            return Shares(map(Tensor.add_, totals, collect(shape)))
-        (opened,) = self.open("truncate", [totals])
-        return self._truncated(opened, collect((2, *shape)), shift)
+        if self._takes_one_product(op, x, y):
+            masks = (self.supplies.shares_of(opening.mask) for opening in openings)
+            return [one_product.own_term(op, c, d, *own) for own in zip(*masks, self.held, strict=True)]
+        return [
+            op.add_to(op(c, y_part - d if party == 0 else y_part), x_part, d)
+            for x_part, y_part, party in zip(x.parts, y.parts, self.held, strict=True)
+        ]
+
+    def _takes_one_product(self, op: Bilinear, x: Shares, y: Shares) -> bool:
+        return self.network.parties == 2 and op.is_heavy(x.parts[0], y.parts[0])
+
+    def _takes_one_bit(self, shape: torch.Size) -> bool:
+        return self.network.parties == 2 and shape.numel() >= one_bit.PAYS_FROM
 
     def truncate(self, x: Shares, shift: int, factor: int = 1) -> Shares:
-        """1 round and 8 B per element. See protocols/truncation.py."""
+        """1 round and 8 B per element, or 1 B by one_bit.py. See protocols/truncation.py."""
+        if self._takes_one_bit(x.shape) and "masked" not in x.memo:  # what is opened already takes no round
+            truncation = one_bit.Truncation(self, self.supplies, x.shape.numel(), shift, factor)
+            dither = self._dither.draw(x.shape)  # shares need not be uniform: a constant's are not
+            return truncation([part + dither if party == 0 else part - dither for party, part in self.numbered(x)])
         openings = self._prepare(x)
         collect = self.supplies.order(shifted_mask_and_top_bit, [openings[0].mask], shift, factor)
         (opened,) = self._open_masked("truncate", openings)
@@ -155,7 +176,7 @@ class Additive(AdditiveSharing):
         openings = self._prepare(x)
         collect = self.supplies.order(bits_times_mask, [bit.t, openings[0].mask])
         (c,) = self._open_masked("select", openings)
-        direction = torch.rsub(bit.flipped, 1, alpha=2)  # b = flipped + direction·t
+        direction = bit.direction
         return Shares(
             (t * c).sub_(t_r).mul_(direction).addcmul_(bit.flipped, part)
             for part, t, t_r in zip(x.parts, bit.t_shares, collect(x.shape), strict=True)
@@ -163,8 +184,7 @@ class Additive(AdditiveSharing):
 
     def to_number(self, bit: MaskedBit) -> Shares:
         """No message: the bit is 1 − t where it is flipped, and t elsewhere."""
-        direction = torch.rsub(bit.flipped, 1, alpha=2)
-        return self.add_public(Shares(t * direction for t in bit.t_shares), bit.flipped)
+        return self.add_public(Shares(t * bit.direction for t in bit.t_shares), bit.flipped)
 
     def _prepare(self, *secrets: Shares) -> list[Opening]:
         """Chooses the masks. The dealer can be asked about them before anything is opened."""
