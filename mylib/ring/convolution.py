@@ -14,8 +14,8 @@ from torch import Tensor
 
 from mylib.ring import limbs
 
-_PIECE = 100_000  # numbers in one piece of the columns, so that its limbs stay in the cache
-_FEWEST_COLUMNS = 256  # a product with fewer spends its time reading the weights
+_PIECE = 200_000  # numbers in one piece of the columns, so that its limbs stay in the cache
+_FEWEST_COLUMNS = 512  # a product with fewer spends its time reading the weights
 
 
 class Convolution:
@@ -45,7 +45,7 @@ class Convolution:
         """A few examples can be too much already, as in a weight's gradient. So this takes a few channels at a time."""
         if self.transposed:
             return limbs.multiply(matrices, self.as_columns(x))
-        K, windows = math.prod(self.kernel), self._windows(self._padded(x).unflatten(2, (self.groups, -1)))
+        K, windows = math.prod(self.kernel), self._grouped_windows(x)
         channels = max(1, limbs.MOST_TERMS // K, _PIECE // windows[0, :, :, 0].numel())
         columns = map(self._flatten, windows.split(channels, 3))
         return functools.reduce(Tensor.add_, map(limbs.multiply, matrices.split(channels * K, -1), columns))
@@ -62,7 +62,7 @@ class Convolution:
         """x (L, N, C, *size) as (L, G, C/G·K, N·P). A transposed convolution's input has no windows: K is 1."""
         if self.transposed:
             return x.unflatten(2, (self.groups, -1)).movedim(1, 3).flatten(3)
-        return self._flatten(self._windows(self._padded(x).unflatten(2, (self.groups, -1))))
+        return self._flatten(self._grouped_windows(x))
 
     def finish(self, product: Tensor) -> Tensor:
         """(G, rows, N·P) as (N, O, *size). A transposed convolution folds: it adds each column into its window."""
@@ -78,6 +78,10 @@ class Convolution:
 
     def _padded(self, x: Tensor, sign: int = 1) -> Tensor:
         return F.pad(x, [sign * p for p in reversed(self.padding) for _ in range(2)]) if any(self.padding) else x
+
+    def _grouped_windows(self, x: Tensor) -> Tensor:
+        """x (L, N, C, *size) as (L, N, G, C/G, *grid, *kernel)."""
+        return self._windows(self._padded(x).unflatten(2, (self.groups, -1)))
 
     def _windows(self, x: Tensor) -> Tensor:
         """x (..., *size) as a view (..., *grid, *kernel)."""

@@ -34,11 +34,14 @@ def multiply(x_limbs: Tensor, y_limbs: Tensor) -> Tensor:
     if x_limbs.shape[-1] > MOST_TERMS:
         pieces = map(multiply, x_limbs.split(MOST_TERMS, -1), y_limbs.split(MOST_TERMS, -2))
         return functools.reduce(Tensor.add_, pieces)
-    (x0, x1, x2), (y0, y1, y2) = x_limbs.unbind(), y_limbs.unbind()
-    result = x0.bmm(y0).floor_().long()
-    result.add_(x0.bmm(y1).baddbmm_(x1, y0).long(), alpha=1 << LIMB_BITS)
-    result.add_(x0.bmm(y2).baddbmm_(x1, y1).baddbmm_(x2, y0).long(), alpha=1 << (2 * LIMB_BITS))
-    return result  # the three products that are left out are multiples of 2^64
+    # Place value k takes xᵢ @ yⱼ wherever i + j = k. With x's limbs stacked, each of y's is read only once.
+    M, stacked, (y0, y1, y2) = x_limbs.shape[2], x_limbs.transpose(0, 1).flatten(1, 2), y_limbs.unbind()
+    places = stacked.bmm(y0)
+    places[:, M:].baddbmm_(stacked[:, : 2 * M], y1)
+    places[:, 2 * M :].baddbmm_(stacked[:, :M], y2)  # the three products that are left out are multiples of 2^64
+    low, middle, high = places.unflatten(1, (3, M)).unbind(1)
+    result = low.floor_().long()
+    return result.add_(middle.long(), alpha=1 << LIMB_BITS).add_(high.long(), alpha=1 << (2 * LIMB_BITS))
 
 
 def matmul(x_limbs: Tensor, y_limbs: Tensor) -> Tensor:

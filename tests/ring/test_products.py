@@ -8,6 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from mylib.ring import convolution, limbs
+from mylib.ring.fixed_point import wrapped
 from mylib.ring.generator import Generator
 from mylib.ring.products import MATMUL, Bilinear
 
@@ -15,10 +16,6 @@ from mylib.ring.products import MATMUL, Bilinear
 LOWEST = 2**63 - 2**43 - 2**21
 EXTREMES = [-(2**63), 2**63 - 1, -1, LOWEST, LOWEST - 1, LOWEST + 2**22 + 1]
 every_device = pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-
-
-def wrapped(value):
-    return (value + 2**63) % 2**64 - 2**63
 
 
 def by_limbs(x, y):

@@ -23,9 +23,9 @@ def dealers_factors(r: Mask, s: Mask) -> list[Mask]:
 
 def own_term(op: Bilinear, c: Tensor, d: Tensor, r_share: Tensor, s_share: Tensor, party: int) -> Tensor:
     left, right = _half_minus(c, r_share), _half_minus(d, s_share)
-    if party == 0:
-        return op.on_limbs(left, right.mul_(2))
-    return op.on_limbs(left, right.mul_(-2)).neg_()  # limb products round down, and −⌊−z⌋ is z rounded up
+    min(left, right, key=Tensor.numel).mul_(2 if party == 0 else -2)  # either factor can take the 2
+    product = op.on_limbs(left, right)
+    return product if party == 0 else product.neg_()  # limb products round down, and −⌊−z⌋ is z rounded up
 
 
 def _half_minus(public: Tensor, share: Tensor) -> Tensor:
