@@ -56,13 +56,16 @@ class Reduction:
         return x.map(lambda part: part.reshape(self.shape))
 
 
-def var_mean(x: Fixed, over: Reduction, correction: float) -> tuple[Fixed, Fixed]:
-    """The variance keeps spare bits: with 20 fraction bits, a variance of 1e-4 would have two digits."""
-    if over.count <= correction:
-        raise ValueError(f"A variance with correction={correction} needs more values than {over.count}.")
-    mean = over.mean(x)
-    squares = over.sum_of_squares(subtract(x, mean))
-    return over.finish(scale(squares, 1 / (over.count - correction))), over.finish(mean)
+class Moments:
+    """A mean and a variance. The variance keeps spare bits: with 20, a variance of 1e-4 would have two digits."""
+
+    def __init__(self, x: Fixed, over: Reduction, correction: float | None) -> None:
+        correction = 1 if correction is None else correction
+        if over.count <= correction:
+            raise ValueError(f"A variance with correction={correction} needs more values than {over.count}.")
+        mean = over.mean(x)
+        self.mean, self.centred = over.finish(mean), subtract(x, mean)
+        self.var = over.finish(scale(over.sum_of_squares(self.centred), 1 / (over.count - correction)))
 
 
 class Softmax:

@@ -9,9 +9,9 @@ from torch import Tensor
 from mylib.errors import RangeError
 from mylib.functions.convolution import Settings, bias_gradient, convolve, input_gradient, weight_gradient
 from mylib.ring.products import MATMUL, Bilinear
-from mylib.secret import approximations, arithmetic, comparisons
+from mylib.secret import approximations, arithmetic, centring, comparisons
 from mylib.secret.arithmetic import multiply, scale
-from mylib.secret.dispatch import Wrapper, aten, composition, on_tensors, rule
+from mylib.secret.dispatch import Wrapper, aten, composition, on_tensors, rule, typed, unwrap, wrap
 from mylib.secret.fixed import Fixed
 from mylib.secret.public import Operand, as_tensor, constant, simplify
 
@@ -35,9 +35,15 @@ def add(x: Tensor, y: Any, alpha: float = 1) -> Tensor:
 _add = on_tensors(lambda x, y, alpha: arithmetic.add(x, times(y, alpha)), BOTH)
 
 
-@rule(aten.sub.Tensor, aten.sub.Scalar, dtype=BOTH)
+@rule(aten.sub.Scalar, dtype=BOTH)
 def sub(x: Operand, y: Operand, alpha: float = 1) -> Fixed:
     return arithmetic.subtract(x, times(y, alpha))
+
+
+@composition(aten.sub.Tensor)
+def sub_tensor(x: Tensor, y: Any, alpha: float = 1) -> Tensor:
+    known = centring.recall(unwrap(x), unwrap(y)) if alpha == 1 else None
+    return on_tensors(sub, BOTH)(x, y, alpha) if known is None else wrap(typed(known, x.dtype))
 
 
 @rule(aten.rsub, dtype=BOTH)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mylib.secret import approximations, comparisons, reductions
+from mylib.secret import approximations, centring, comparisons, reductions
 from mylib.secret.arithmetic import add, subtract, summing_map
 from mylib.secret.dispatch import aten, composition, on_tensors, rule, typed, unwrap
 from mylib.secret.fixed import Fixed
@@ -51,19 +51,27 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype 
     return on_tensors(lambda value: over.finish(over.mean(value)))(_summable(x, dtype))
 
 
-@rule(aten.var_mean.correction)
-def var_mean(x: Fixed, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> tuple[Fixed, Fixed]:
-    return reductions.var_mean(x, Reduction(x.shape, dim, keepdim), 1 if correction is None else correction)
+@rule(aten.var.correction)
+def var(x: Fixed, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Fixed:
+    return reductions.Moments(x, Reduction(x.shape, dim, keepdim), correction).var
 
 
-rule(aten.var.correction)(lambda *args, **kwargs: var_mean(*args, **kwargs)[0])
-rule(aten.std.correction)(lambda *args, **kwargs: approximations.sqrt(var_mean(*args, **kwargs)[0]))
+@composition(aten.var_mean.correction)
+def var_mean(x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> tuple[Tensor, ...]:
+    over = Reduction(x.shape, dim, keepdim)
+    moments = reductions.Moments(unwrap(x), over, correction)
+    variance, mean = on_tensors(lambda _: (moments.var, moments.mean))(x)
+    centring.remember(unwrap(x), unwrap(mean), over.kept_shape, moments.centred)
+    return variance, mean
+
+
+rule(aten.std.correction)(lambda *args, **kwargs: approximations.sqrt(var(*args, **kwargs)))
 
 
 @rule(aten.std_mean.correction)
-def std_mean(*args: Any, **kwargs: Any) -> tuple[Fixed, Fixed]:
-    var, mean = var_mean(*args, **kwargs)
-    return approximations.sqrt(var), mean
+def std_mean(x: Fixed, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> tuple[Fixed, Fixed]:
+    moments = reductions.Moments(x, Reduction(x.shape, dim, keepdim), correction)
+    return approximations.sqrt(moments.var), moments.mean
 
 
 @composition(aten.linalg_vector_norm)
