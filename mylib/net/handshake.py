@@ -165,6 +165,10 @@ def _tune(connection: socket.socket) -> None:
     for option, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 20), ("TCP_KEEPCNT", 9)):
         if hasattr(socket, option):
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    # Within one machine nothing is congested, and a system's default such as BBR would only spend time on pacing.
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has the choice
+        if connection.getpeername()[0] == connection.getsockname()[0]:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
 
 def _left(deadline: float) -> float:

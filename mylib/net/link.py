@@ -13,9 +13,10 @@ import socket
 import struct
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -29,6 +30,7 @@ _HEADER = struct.Struct(f"!B16s{PLACE_BYTES}sIQ")  # kind, digest, place, length
 _RECORD = 1 << 17  # small enough to stay in the cache between the cipher and the socket
 _TAG = 16
 _BUFFER = 4 * (_RECORD + _TAG)
+_as_json = json.JSONEncoder(default=operator.index, check_circular=False).encode
 
 
 class Kind(enum.IntEnum):
@@ -83,25 +85,28 @@ class Link:
 
     def send(self, frame: Frame) -> None:
         """Queues a frame, and sends what can go at once. Its tensors are read later, so they must not change."""
-        if any(tensor.dtype != torch.int64 for tensor in frame.tensors):
-            raise TypeError("Only int64 tensors travel between parties.")
-        note = json.dumps([frame.note, [tensor.shape for tensor in frame.tensors]], default=operator.index).encode()
-        size = sum(tensor.nbytes for tensor in frame.tensors)
+        shapes, size = [], 0
+        for tensor in frame.tensors:
+            if tensor.dtype != torch.int64:
+                raise TypeError("Only int64 tensors travel between parties.")
+            shapes.append(tensor.shape)
+            size += tensor.nbytes
+        note = _as_json([frame.note, shapes]).encode()
         if size > MOST_TENSOR_BYTES or len(note) > MOST_NOTE_BYTES:
             raise ValueError(
                 f"A message of {size:,} bytes in {len(frame.tensors):,} tensors is too large for real parties: the "
                 f"limit is {MOST_TENSOR_BYTES:,} bytes. Use smaller batches."
             )
         header = _HEADER.pack(frame.kind, frame.digest, frame.place.encode(), len(note), size)
-        contents = [_bytes_of(tensor.cpu().contiguous()) for tensor in frame.tensors]
-        for piece in (memoryview(header), memoryview(note), *contents):
-            self._to_seal.extend(_records(piece))
+        self._to_seal += [memoryview(header), *_records(note)]
+        for tensor in frame.tensors:
+            self._to_seal += _records(tensor.numpy(force=True).ravel())
         self.last_spoke = time.monotonic()
         self.write()
 
     def write(self) -> None:
         try:
-            while self.has_unsent:
+            while self._unsent or self._to_seal:
                 self._unsent = self._unsent or self._seal()
                 self._unsent = self._unsent[self.socket.send(self._unsent) :]
         except BlockingIOError:
@@ -154,14 +159,15 @@ class Link:
                 if claimed > limit:
                     raise LinkError(f"announced a message of {claimed:,} bytes, and the limit is {limit:,}")
             text = bytearray(note_size)
-            yield from _records(memoryview(text))
+            yield from _records(text)
             try:
-                note, shapes = json.loads(text)
-                frame = Frame(Kind(kind), note, _allocate(shapes, size), printable(place.rstrip(b"\0")), digest)
+                note, shapes = json.loads(text.decode())
+                kind, arrays = Kind(kind), _allocate(shapes, size)
             except (ValueError, TypeError, RuntimeError):
                 raise LinkError("sent a message that makes no sense") from None
-            for tensor in frame.tensors:
-                yield from _records(_bytes_of(tensor))
+            for array in arrays:
+                yield from _records(array.ravel())
+            frame = Frame(kind, note, list(map(torch.from_numpy, arrays)), printable(place.rstrip(b"\0")), digest)
             self.frames.append(frame)
 
 
@@ -171,19 +177,17 @@ def printable(text: bytes) -> str:
     return decoded if decoded.isprintable() else "".join(filter(str.isprintable, decoded))
 
 
-def _allocate(shapes: list[list[int]], size: int) -> list[Tensor]:
+def _allocate(shapes: list[list[int]], size: int) -> list[np.ndarray]:
     natural = all(type(length) is int and length >= 0 for shape in shapes for length in shape)
     if not natural or 8 * sum(map(math.prod, shapes)) != size:
         raise ValueError("The shapes do not match the header.")
-    return [torch.empty(shape, dtype=torch.int64, device="cpu") for shape in shapes]
+    return [np.empty(shape, np.int64) for shape in shapes]
 
 
-def _bytes_of(tensor: Tensor) -> memoryview:
-    return tensor.numpy().reshape(-1).view("uint8").data
-
-
-def _records(piece: memoryview) -> Iterator[memoryview]:
-    return (piece[start : start + _RECORD] for start in range(0, len(piece), _RECORD))
+def _records(piece: Any) -> list[memoryview]:
+    """Bytes, or a flat array, as views of a record's length."""
+    view = memoryview(piece).cast("B")
+    return [view[start : start + _RECORD] for start in range(0, len(view), _RECORD)]
 
 
 def _nonce(position: int) -> bytes:

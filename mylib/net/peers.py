@@ -43,8 +43,7 @@ class Peers:
         self.unanswered: deque[list[Frame]] = deque()  # an empty slot for each answer that the dealer owes, in order
         self._failure: str | None = None
         self._selector = selectors.DefaultSelector()
-        for other, link in links.items():
-            self._selector.register(link.socket, _READ, other)
+        self._watched = {other: self._selector.register(link.socket, _READ, other) for other, link in links.items()}
 
     def __enter__(self) -> "Peers":
         return self
@@ -65,7 +64,7 @@ class Peers:
         digest = self.transcript.next_round(step)
         place, links = self.transcript.place, self.links
         for other, frame in frames.items():
-            self.send(other, frame._replace(place=place, digest=digest))
+            self.send(other, Frame(frame.kind, frame.note, frame.tensors, place, digest))
         self.wait(lambda: [other for other in frames if links[other].has_unsent or not links[other].frames], timeout)
         received = {other: links[other].frames.popleft() for other in frames}
         for other, frame in received.items():
@@ -134,7 +133,7 @@ class Peers:
             link.read()
         except LinkError as error:
             if isinstance(error, LinkClosed) and link.frames and link.frames[-1].kind == Kind.END:
-                self._selector.unregister(link.socket)  # it has heard from everyone, and we have not yet
+                self._stop_watching(other)  # it has heard from everyone, and we have not yet
                 return
             self.blame(other, str(error))
         for frame in reversed([link.frames.pop() for _ in range(len(link.frames) - known)]):
@@ -148,11 +147,14 @@ class Peers:
                 link.frames.append(frame)
 
     def _ready(self, seconds: float | None) -> list[tuple[int, int]]:
-        for key in list(self._selector.get_map().values()):
-            wanted = _READ | _WRITE if self.links[key.data].has_unsent else _READ
+        for other, key in self._watched.items():
+            wanted = _READ | _WRITE if self.links[other].has_unsent else _READ
             if key.events != wanted:
-                self._selector.modify(key.fileobj, wanted, key.data)
+                self._watched[other] = self._selector.modify(key.fileobj, wanted, other)
         return [(key.data, events) for key, events in self._selector.select(seconds)]
+
+    def _stop_watching(self, other: int) -> None:
+        self._selector.unregister(self._watched.pop(other).fileobj)
 
     def _disagreement(self, other: int, other_place: str) -> str:
         places = sorted({self.rank: self.transcript.place, other: other_place}.items())
@@ -175,13 +177,13 @@ class Peers:
                 if last_words is not None:
                     link.send(last_words)
                 _hang_up_when_sent(link)
-            while self._selector.get_map() and (left := deadline - time.monotonic()) > 0:
+            while self._watched and (left := deadline - time.monotonic()) > 0:
                 for other, events in self._ready(left):
                     link = self.links[other]
                     if events & _WRITE:
                         _hang_up_when_sent(link)
                     if events & _READ and not _discard(link.socket):
-                        self._selector.unregister(link.socket)
+                        self._stop_watching(other)
         finally:
             self._selector.close()
             for link in self.links.values():

@@ -71,7 +71,7 @@ def test_every_byte_of_a_frame_is_protected():
     ],
 )
 def test_a_false_size_is_refused_before_allocation(monkeypatch, sizes, shapes, complaint):
-    monkeypatch.setattr(torch, "empty", lambda *args, **kwargs: pytest.fail("allocated"))
+    monkeypatch.setattr(link.np, "empty", lambda *args, **kwargs: pytest.fail("allocated"))
     note = json.dumps([None, shapes]).encode()
     with pytest.raises(LinkError, match=complaint):
         receive(sealed(header(*sizes)) if sizes else sealed(header(len(note), 8), note))
