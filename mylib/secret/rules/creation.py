@@ -24,7 +24,8 @@ def _filled(operator: Any, x: Wrapper, *args: Any, **kwargs: Any) -> Tensor:
     """zeros_like and the like give a secret tensor, so that secrets can be written into it."""
     plain, value = operator(_stand_in(x), *args, **kwargs), x._value
     bits = max(value.kept_bits, value.session.frac_bits) if plain.is_floating_point() else 0
-    result = typed(constant(plain, value.session, bits), plain.dtype)
+    corner = constant(plain[(slice(1),) * plain.dim()], value.session, bits)  # the others are the same
+    result = typed(corner.map(lambda part: part.expand(plain.shape)), plain.dtype)
     result.record.blank = True
     return wrap(result)
 
