@@ -140,11 +140,16 @@ def predict_bytes(rehearse, rows, steps):
 # %%
 check("19.bill", predict_bytes)
 
+# %% [markdown] tags=["solution"]
+# Between two parties, the library truncates large tensors more cheaply than small ones. So a real run of many rows
+# sends less than the line from small rehearsals predicts.
+
 # %% [markdown]
 # ## Exercise 19.saving: The same layer, for a fraction of the bytes
 #
-# A product of shape `(N, O, C)` is dear. Write the layer again, with the same arguments, output and gradients. Forward
-# and backward together may send $100\,(NC + OC + NO)$ bytes, with $N = 40$, $O = 20$ and $C = 30$ in the check.
+# A product of shape `(N, O, C)` is dear. Write the layer again, with the same arguments, output and gradients. The
+# check has three hospitals, $N = 40$, $O = 20$ and $C = 30$. Forward and backward together, a hospital may send each of
+# the other two $100\,(NC + OC + NO)$ bytes.
 #
 # Hint: Multiply out $(x - w)^2$. Which of its three terms needs both $n$ and $o$?
 #

@@ -81,7 +81,7 @@ def layer(answer: Any, rng: Rng) -> None:
 def saving(answer: Any, rng: Rng) -> None:
     _distances_in_the_clear(answer, rng)
     N, O, C = 40, 20, 30
-    _distances_on_shares(answer, rng, N, O, C, most_bytes=100 * (N * C + O * C + N * O))
+    _distances_on_shares(answer, rng, N, O, C, most_bytes=200 * (N * C + O * C + N * O))
 
 
 def _distances(x: Tensor, prototypes: Tensor) -> Tensor:
@@ -106,7 +106,8 @@ def _distances_in_the_clear(answer: Any, rng: Rng) -> None:
 
 
 def _distances_on_shares(answer: Any, rng: Rng, N: int, O: int, C: int, most_bytes: int | None = None) -> None:
-    s, upstream = new_session(rng), rng.randn(N, O)
+    # With two parties, the library's shortcut for large tensors would let a product of shape (N, O, C) slip through.
+    s, upstream = new_session(rng, parties=3), rng.randn(N, O)
     x, prototypes = rng.randn(N, C, requires_grad=True), rng.randn(O, C, requires_grad=True)
     given(x=x, prototypes=prototypes)
     secrets = [s.share(plain, owner=0).requires_grad_() for plain in (x, prototypes)]
