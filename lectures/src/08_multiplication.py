@@ -388,6 +388,9 @@ print(f"ours:  {net.rounds} rounds, {net.bytes_sent:,} bytes")
 print(f"mylib: {cost.rounds} rounds, {cost.bytes_sent:,} bytes")
 
 # %% [markdown]
+# The two agree. Only for a large tensor between two parties does the library send less. It then takes party 1's share,
+# negated, for the mask $r$, so that $c$ need not be opened: `mylib/protocols/additive/one_bit.py` has the details.
+#
 # One limit remains. Before truncation the product has 40 fraction bits and must be below $2^{62}$, so its value must be
 # below $2^{22}$, about four million. Parties on separate machines cannot notice a breach, because they cannot look. A
 # session in a notebook holds every share, so it checks.

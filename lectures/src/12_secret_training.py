@@ -280,10 +280,10 @@ plt.show()
 # %% [markdown]
 # The two bills follow different laws. Rounds follow the length of a chain of steps that wait for each other, whatever
 # the size of the tensors. The loss, which handles only ten numbers for each image, waits longest, through a tournament,
-# an exponential and a logarithm. Bytes follow the size of the tensors, so they go to the wide layers near the input.
-# Batch norm, with its rsqrt and its full-sized products, is high on both. The backward pass takes few rounds, because
-# it reuses each comparison and each rsqrt. And the library's SGD joins all the parameters into one vector, so that they
-# share their rounds.
+# an exponential and a logarithm. Bytes follow the size of the tensors, so they go to the wide layers, and most of all
+# to your second convolution, whose unfolded input is nine times the size of its input. Batch norm, with its rsqrt and
+# its full-sized products, is high on both. The backward pass takes few rounds, because it reuses each comparison and
+# each rsqrt. And the library's SGD joins all the parameters into one vector, so that they share their rounds.
 #
 # With lecture 08's two links, we can estimate how long the 120 steps of lecture 06 would spend on the network.
 
