@@ -59,7 +59,7 @@ class BatchNorm(torch.autograd.Function):
             if ctx.training:
                 # The mean and the variance depend on x too. Their terms are the two sums above, divided by the count.
                 means = torch.stack([grad_bias, grad_weight]) / (grad.numel() // grad.shape[1])
-                grad = grad - _per_channel(means[0], grad) - x_hat * _per_channel(means[1], grad)
+                grad = grad - x_hat * _per_channel(means[1], grad) - _per_channel(means[0], grad)
             grad_x = grad * _per_channel(inv_std if weight is None else inv_std * weight, grad)
         return grad_x, None if weight is None else grad_weight, None if bias is None else grad_bias, *[None] * 5
 

@@ -26,7 +26,7 @@ def transpose_bits(rows: Tensor) -> Tensor:
     planes = rows.clone(memory_format=torch.contiguous_format)
     size, low_halves = 32, 0x00000000FFFFFFFF
     while size:
-        top, bottom = planes.unflatten(0, (-1, 2, size)).unbind(1)
+        top, bottom = planes.view(32 // size, 2, size, *rows.shape[1:]).unbind(1)
         difference = (top >> size).bitwise_xor_(bottom).bitwise_and_(low_halves)
         bottom ^= difference
         top ^= difference.bitwise_left_shift_(size)

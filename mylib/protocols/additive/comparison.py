@@ -34,10 +34,14 @@ def _split(planes: Tensor) -> tuple[Tensor, Tensor]:
 def digit_tables(r: Tensor) -> Tensor:
     """(15 · 16 + 1, words): whether each digit of r exceeds 0, 1, ... 14; then r's top bit."""
     top, digit_bits = _split(transpose_bits(as_rows(r.flatten())))
-    exceeds = digit_bits[:1]
-    for bit in digit_bits[1:]:  # a higher bit doubles the table
-        exceeds = torch.cat([exceeds | bit, bit[None], exceeds & bit])
-    return torch.cat([exceeds.flatten(0, 1), top[None]])
+    tables = r.new_empty(TABLE_ROWS * DIGITS + 1, len(top))
+    exceeds, tables[-1] = tables[:-1].unflatten(0, (TABLE_ROWS, DIGITS)), top
+    for place, bit in enumerate(digit_bits):  # a higher bit doubles the table
+        known = 2**place - 1
+        torch.bitwise_and(exceeds[:known], bit, out=exceeds[known + 1 : 2 * known + 1])
+        exceeds[known] = bit
+        exceeds[:known].bitwise_or_(bit)
+    return tables
 
 
 @recipe(binary=True)
@@ -95,9 +99,9 @@ def _look_up(table: Tensor, c_digits: Tensor, is_first: bool) -> Tensor:
         rows, bits = table[..., start : start + step], c_digits[..., start : start + step]
         never = torch.zeros_like(rows[:1])
         rows = torch.cat([~never if is_first else never, rows, never])  # every digit exceeds −1, and none exceeds 15
-        rows = rows.unfold(0, 2, 1).movedim(-1, 1)  # row j: (exceeds j − 1, exceeds j)
-        for bit in bits:  # each public bit of c's digit rules out half of the rows
-            rows = ((rows[0::2] ^ rows[1::2]) & bit).bitwise_xor_(rows[0::2])
-        at_least, greater = rows[0]
+        for bit in reversed(bits.unbind()):  # each public bit of c's digit, from the highest, rules out half of the rows
+            lower, upper = rows[: len(rows) // 2 + 1], rows[len(rows) // 2 :]
+            rows = ((lower ^ upper) & bit).bitwise_xor_(lower)
+        at_least, greater = rows.unbind()  # whether r's digit exceeds c's − 1, and c's
         result[0, ..., start : start + step], result[1, ..., start : start + step] = greater, at_least ^ greater
     return result
