@@ -24,6 +24,7 @@ def fork_members(pipe_ends: list[int]) -> NoReturn:
         import torch.distributed.tensor  # noqa: F401 (torch imports it at the first operator on any tensor subclass)
 
     gc.freeze()  # or each member's collector would touch, and so copy, every page
+    _take_long_turns(len(pipe_ends) // 2)
     members: list[int] = []
 
     def stop(*_: object) -> NoReturn:
@@ -50,6 +51,13 @@ def fork_members(pipe_ends: list[int]) -> NoReturn:
     sys.stdin.buffer.read()
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     stop()
+
+
+def _take_long_turns(members: int) -> None:
+    """With too few cores for all, a member that a message wakes should wait its turn, and not displace the sender."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and members > (os.cpu_count() or 1) and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _live(reading: int, writing: int) -> NoReturn:
