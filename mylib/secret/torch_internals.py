@@ -84,7 +84,9 @@ def in_backward() -> bool:
 def in_recomputation() -> bool:
     """Whether torch.utils.checkpoint is running its function for the second time. torch keeps no flag for that."""
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return in_backward() and "torch.utils.checkpoint" in modules
+    # A reentrant checkpoint goes on to start a backward of its own, which is no recomputation.
+    callers = (name for name in modules if name in ("torch.utils.checkpoint", "torch.autograd.graph"))
+    return in_backward() and next(callers, None) == "torch.utils.checkpoint"
 
 
 @contextlib.contextmanager

@@ -48,8 +48,18 @@ def test_dropout_is_refused_inside_a_checkpoint_and_right_outside_it(reentrant):
     assert torch.equal(x.grad.reveal(), y.reveal())
 
 
-def test_a_backward_may_draw_random_numbers():
+class Noisy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * torch.rand_like(grad)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_backward_may_draw_random_numbers(reentrant):
     x = mylib.Session().share(torch.ones(64)).requires_grad_()
-    x.register_hook(lambda grad: grad * torch.rand_like(grad))
-    x.sum().backward()
+    checkpoint(Noisy.apply, x, use_reentrant=reentrant).sum().backward()
     assert 0.2 < x.grad.reveal().mean() < 0.8
