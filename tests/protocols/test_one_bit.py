@@ -79,7 +79,7 @@ def test_large_products_are_within_a_unit_on_any_parties(on_shares):
 
     def body(s):
         a, b = s.share(x, 0).T, s.share(y[0], 1)[:, None]
-        return (a * 0.1).reveal(), (a * b).reveal()
+        return (a * 0.1).reveal().cpu(), (a * b).reveal().cpu()
 
     for result, exact in zip(on_shares(body), [x.T * 0.1, x.T * y[0, :, None]], strict=True):
         assert (result - exact).abs().max() < 2.0**-20

@@ -30,7 +30,7 @@ def test_the_difference_is_torchs(on_shares, use):
     def work(x):
         return use(x, torch.var_mean(x, 0)[1])
 
-    torch.testing.assert_close(on_shares(lambda s: work(s.share(X)).reveal()), work(X.clone()), atol=1e-5, rtol=0)
+    torch.testing.assert_close(on_shares(lambda s: work(s.share(X)).reveal().cpu()), work(X.clone()), atol=1e-5, rtol=0)
 
 
 def test_the_difference_is_opened_once():
