@@ -99,7 +99,7 @@ def _look_up(table: Tensor, c_digits: Tensor, is_first: bool) -> Tensor:
         rows, bits = table[..., start : start + step], c_digits[..., start : start + step]
         never = torch.zeros_like(rows[:1])
         rows = torch.cat([~never if is_first else never, rows, never])  # every digit exceeds −1, and none exceeds 15
-        for bit in reversed(bits.unbind()):  # each public bit of c's digit, from the highest, rules out half of the rows
+        for bit in reversed(bits.unbind()):  # from the highest, each bit of c's digit rules out half of the rows
             lower, upper = rows[: len(rows) // 2 + 1], rows[len(rows) // 2 :]
             rows = ((lower ^ upper) & bit).bitwise_xor_(lower)
         at_least, greater = rows.unbind()  # whether r's digit exceeds c's − 1, and c's
