@@ -165,7 +165,7 @@ plt.show()
 # In fixed point the division is not even needed, since $1024\,g$ with 20 fraction bits *is* $g$ with 30: the same
 # integer under another label. So the library starts `backward` from a 1 with 30 fraction bits, the session's **gradient
 # bits**, and a product keeps the bits of its finer factor. Every gradient inherits them, in your Functions too. Each
-# extra bit halves the error, until the rounding of the forward pass is all that remains.
+# extra bit halves the unit, and the error falls until the rounding of the forward pass is all that remains.
 #
 # The price is range. A gradient times a value has $30 + 20$ fraction bits before it is truncated, and must stay below
 # $2^{62}$. That leaves 12 bits, so gradients must be smaller than 4,096.
@@ -229,7 +229,7 @@ for occasion in ["the first time", "a second time", "after one element has chang
 # ## 5. Where the rounds and bytes go
 #
 # Now for the bill. We cut the graph between the layers, so that we can run each forward and each backward pass under a
-# meter of its own. Predict the tallest bar before you look: in the clear, the convolutions do nearly all the work.
+# meter of its own. Predict the longest bar before you look: in the clear, the convolutions do nearly all the work.
 
 # %%
 net, value, passes, bill = s.share_module(model, owner=1), s.share(x, owner=0), [], {}
