@@ -204,7 +204,7 @@ plt.show()
 # on a secret, so an operation of several rounds asks for all that it needs at once. A comparison does so, and a product
 # together with its truncation, and their rounds hide the whole trip. `cost.seconds` keeps clocks like those of the
 # figure, and adds the time for the bytes, the dealer's included. We ask it about one training step of the digits
-# network.
+# network. Expect fewer bytes than in lecture 12: torch's own convolution runs here, and opens no unfolded input.
 
 # %%
 s = mylib.Session(seed=13)
