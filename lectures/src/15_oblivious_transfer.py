@@ -349,10 +349,10 @@ plt.show()
 # With a dealer, the parties pay for a product's *inputs*, so large layers get cheaper for each multiplication. With
 # transfers they pay for every multiplication, and the gap grows with the layer.
 #
-# The library makes no triples. A triple moves the work to a quiet time before the data arrives, but it saves none of
-# it, so `privc` applies Gilboa's product to the shares of $x$ and $y$ themselves. Truncation needs the dealer no more
-# than products do: whether two shares wrap depends on one bit from each party, which is one transfer. Here is a
-# fixed-point product, complete.
+# The `privc` protocol makes no triples. A triple moves the work to a quiet time before the data arrives, but it saves
+# none of it, so the library applies Gilboa's product to the shares of $x$ and $y$ themselves. Truncation needs the
+# dealer no more than products do: whether two shares wrap depends on one bit from each party, which is one transfer.
+# Here is a fixed-point product, complete.
 
 # %%
 s, (x, y) = sessions["privc"], torch.randn(2, 1000, dtype=torch.float64)
