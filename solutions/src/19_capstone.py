@@ -114,8 +114,8 @@ check("19.layer", Distances)
 # ## Exercise 19.bill: The bill for a run too large to rehearse
 #
 # `rehearse(rows, steps)` returns the bytes that a party sends in a whole run of full-batch training. There is a set-up,
-# then a first step, and then later steps that all cost the same as each other. Each of those three costs is a fixed
-# number of bytes, plus a number for each row.
+# then a first step, and then later steps that all cost the same as each other. Assume that each of those three costs
+# is a fixed number of bytes, plus a number for each row.
 #
 # Return, as an exact integer, what `rehearse(rows, steps)` would give for a large run, with `steps` at least 1. You may
 # call it four times, with 1 to 8 rows and 1 to 3 steps.
