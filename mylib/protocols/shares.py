@@ -28,7 +28,8 @@ class Shares:
     @property
     def is_whole(self) -> bool:
         """Whether this is all of `base`, in its own shape and order."""
-        return self.parts[0].is_set_to(self.base[0])
+        # Strides are no guide: where a dimension has length 1, they can differ from party to party.
+        return self.shape == self.base[0].shape and self.parts[0].is_contiguous()
 
     def map(self, linear: Callable[..., Tensor], *others: "Shares") -> "Shares":
         """A linear function of this secret, and of `others`."""
