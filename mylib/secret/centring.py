@@ -3,32 +3,31 @@
 Batch norm and layer norm both do just that, on their largest tensor.
 """
 
-from typing import NamedTuple
+import weakref
 
 from mylib.secret.fixed import Fixed
 from mylib.secret.public import Operand
 
 
-class _Centred(NamedTuple):
-    difference: Fixed
-    mean_shape: list[int]  # as it broadcasts against x
-    token: object  # it is in the mean's memo too, for as long as nothing is written there
+class _Mean:
+    """Stands in a mean's memo, and so lasts until the mean is freed or written to."""
+
+    def __init__(self, shape: list[int]) -> None:
+        self.shape = shape  # as it broadcasts against x
 
 
 def remember(x: Fixed, mean: Fixed, mean_shape: list[int], difference: Fixed) -> None:
+    """The difference is kept only while both x and the mean are alive and unchanged."""
     if x.bits and x.shares.is_whole:
-        token = mean.shares.memo["mean"] = object()
-        x.shares.memo["centred"] = _Centred(difference, mean_shape, token)
+        mean.shares.memo["mean"] = _Mean(mean_shape)
+        x.shares.memo["centred"] = weakref.WeakKeyDictionary({mean.shares.memo["mean"]: difference})
 
 
 def recall(x: Operand, y: Operand) -> Fixed | None:
     """x − y if it is known. It is handed over once, since the caller may write to it."""
-    if not (isinstance(x, Fixed) and isinstance(y, Fixed)):
-        return None
-    known = x.shares.memo.get("centred")
-    if known is None or y.shares.memo.get("mean") is not known.token:
+    if not (isinstance(x, Fixed) and isinstance(y, Fixed)) or (mean := y.shares.memo.get("mean")) is None:
         return None
     shape = [1] * (len(x.shape) - len(y.shape)) + list(y.shape)
-    if not (x.shares.is_whole and shape == known.mean_shape and y.shares.parts[0].is_contiguous()):
+    if not (x.shares.is_whole and shape == mean.shape and y.shares.parts[0].is_contiguous()):
         return None
-    return x.shares.memo.pop("centred").difference
+    return x.shares.memo.get("centred", {}).pop(mean, None)

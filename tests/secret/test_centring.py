@@ -1,7 +1,10 @@
 """`x - mean` reuses what `var_mean` made, exactly when it is the same difference."""
 
+import weakref
+
 import pytest
 import torch
+import torch.nn.functional as F
 
 import mylib
 
@@ -40,3 +43,24 @@ def test_the_difference_is_opened_once():
     with s.measure() as cost:
         (x - mean) * mean
     assert cost.bytes_sent == 8 * (mean.numel() + x.numel())  # the mean is opened, and the product truncated
+
+
+@pytest.mark.parametrize("kept", ["x", "mean"])
+def test_the_difference_is_freed_with_either_tensor(kept):
+    x = mylib.Session().share(X)
+    tensors = {"x": x, "mean": torch.var_mean(x, 0)[1]}
+    (difference,) = map(weakref.ref, x._value.shares.memo["centred"].values())
+    assert difference() is not None
+    del x
+    tensors = tensors[kept]
+    assert difference() is None
+
+
+def test_real_parties_agree_though_their_strides_differ():
+    """Only party 0 adds a public value, and its sum has other strides where a dimension has length 1."""
+
+    def work(h):
+        return F.layer_norm((h.transpose(0, 1) + torch.arange(16.0).view(1, 4, 4)).reshape(1, 4, 4), (4,))
+
+    results = mylib.run(lambda s, own: work(s.share(own)).reveal(), inputs={0: X[:, None]})
+    torch.testing.assert_close(results[1], work(X[:, None]), atol=1e-4, rtol=0)

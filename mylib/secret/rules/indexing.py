@@ -38,7 +38,8 @@ def _from_rows(rows: Fixed, like: torch.Size, dim: int) -> Fixed:
 @rule(aten.index_select)
 def index_select(x: Any, dim: int, index: Any) -> Fixed:
     if not isinstance(index, Fixed):
-        if dim == -1 and len(x.shape) > 1:  # pooling's case, in which gather is several times as fast
+        if dim == -1 and index.dim() == 1 < len(x.shape) and 0 not in (*x.shape, *index.shape):
+            # This is pooling's case, in which gather is several times as fast.
             return share_by_share(aten.gather, x, dim, index.expand(*x.shape[:-1], index.numel()))
         return share_by_share(aten.index_select, x, dim, index)
     choices = one_hot(index.map(torch.flatten), x.shape[dim])
