@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import mylib
 from mylib.net import LocalNetwork
@@ -72,6 +73,37 @@ def test_a_large_tensor_that_is_opened_already_is_truncated_without_a_round():
     with s.measure() as cost:
         half = x / 2
     assert cost.rounds == 0 and (half.reveal() == 0.5).all()
+
+
+def test_a_large_gradient_takes_the_rounds_of_a_small_one():
+    """Both of a layer's products drop the gradient's spare bits."""
+
+    def rounds(batch):
+        s = mylib.Session()
+        net, x = s.share_module(torch.nn.Linear(64, 64)), s.share(torch.randn(batch, 64)).requires_grad_()
+        with s.measure() as cost:
+            F.mse_loss(net(x), x.detach()).backward()
+        return cost.rounds
+
+    assert rounds(32) == rounds(LARGE // 64)
+
+
+def test_an_expanded_tensor_pays_for_its_storage_alone():
+    s = mylib.Session()
+    x = s.share(torch.ones(1)).expand(LARGE)
+    with s.measure() as cost:
+        x / 2
+    assert cost.bytes_sent == 8
+
+
+def test_a_kept_truncation_serves_any_view_and_is_never_stale(on_shares):
+    def work(x):
+        first = (x / 2).add_(1)
+        results = [first, (x.T / 2).T, x[1].expand_as(x) / 2, x / 4, (x[1:] / 4).repeat(2, 1)]
+        return torch.stack([*results, x.add_(8) / 4])
+
+    x = torch.randint(-99, 99, (2, LARGE)).double()
+    assert torch.equal(on_shares(lambda s: work(s.share(x)).reveal().cpu()), work(x.clone()))
 
 
 def test_large_products_are_within_a_unit_on_any_parties(on_shares):

@@ -145,14 +145,27 @@ class Additive(AdditiveSharing):
 
     def truncate(self, x: Shares, shift: int, factor: int = 1) -> Shares:
         """1 round and 8 B per element, or 1 B by one_bit.py. See protocols/truncation.py."""
-        if self._takes_one_bit(x.shape) and "masked" not in x.memo:  # what is opened already takes no round
-            truncation = one_bit.Truncation(self, self.supplies, x.shape.numel(), shift, factor)
-            dither = self._dither.draw(x.shape)  # shares need not be uniform: a constant's are not
-            return truncation([part + dither if party == 0 else part - dither for party, part in self.numbered(x)])
+        smallest = min(x.shape, x.base[0].shape, key=torch.Size.numel)  # an expanded view is larger than its storage
+        if self._takes_one_bit(smallest) and "masked" not in x.memo:  # what is opened already takes no round
+            return self._truncate_with_one_bit(x, shift, factor)
         openings = self._prepare(x)
         collect = self.supplies.order(shifted_mask_and_top_bit, [openings[0].mask], shift, factor)
         (opened,) = self._open_masked("truncate", openings)
         return self._truncated(opened, collect((2, *x.shape)), shift, factor)
+
+    def _truncate_with_one_bit(self, x: Shares, shift: int, factor: int) -> Shares:
+        """It leaves no opening to use again, so the result is kept: backward often truncates one gradient twice."""
+        if x.base[0].numel() > x.shape.numel():
+            x = Shares(x.parts)  # a small part of something large is truncated on its own
+        settings, whole = x.memo.get("truncated", (None, None))
+        if settings != (shift, factor):
+            truncation = one_bit.Truncation(self, self.supplies, x.base[0].numel(), shift, factor)
+            dither = self._dither.draw(x.base[0].shape)  # shares need not be uniform: a constant's are not
+            parts = zip(self.held, x.base, strict=True)
+            whole = truncation([part + dither if party == 0 else part - dither for party, part in parts])
+            x.memo["truncated"] = (shift, factor), whole
+        offset = x.parts[0].storage_offset() - x.base[0].storage_offset()
+        return whole.map(lambda part: part.as_strided(x.shape, x.parts[0].stride(), offset).clone())
 
     def _truncated(self, opened: Tensor, dealt: list[Tensor], shift: int, factor: int = 1) -> Shares:
         return Shares(truncated(opened, dict(zip(self.held, dealt, strict=True)), shift, factor).values())
