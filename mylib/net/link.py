@@ -167,8 +167,9 @@ class Link:
                 raise LinkError("sent a message that makes no sense") from None
             for array in arrays:
                 yield from _records(array.ravel())
-            frame = Frame(kind, note, list(map(torch.from_numpy, arrays)), printable(place.rstrip(b"\0")), digest)
-            self.frames.append(frame)
+            # NumPy gives an empty array strides of 0, which a sender's own tensor would not have.
+            tensors = [torch.from_numpy(x) if x.size else torch.from_numpy(x).new_empty(x.shape) for x in arrays]
+            self.frames.append(Frame(kind, note, tensors, printable(place.rstrip(b"\0")), digest))
 
 
 def printable(text: bytes) -> str:

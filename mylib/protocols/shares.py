@@ -1,5 +1,6 @@
 """The shares of one secret tensor that this process holds."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,7 +17,7 @@ class Shares:
     __slots__ = ("base", "memo", "parts")
 
     def __init__(self, parts: Iterable[Tensor]) -> None:
-        self.parts = [part.contiguous() for part in parts]  # so that every party has the same layout
+        self.parts = [_in_standard_layout(part) for part in parts]
         self.base = self.parts  # the whole of which a view is a part
         # What is known about `base` and may be used again, such as an opened mask. Writing clears it.
         self.memo: dict[str, Any] = {}
@@ -28,7 +29,6 @@ class Shares:
     @property
     def is_whole(self) -> bool:
         """Whether this is all of `base`, in its own shape and order."""
-        # Strides are no guide: where a dimension has length 1, they can differ from party to party.
         return self.shape == self.base[0].shape and self.parts[0].is_contiguous()
 
     def map(self, linear: Callable[..., Tensor], *others: "Shares") -> "Shares":
@@ -50,3 +50,14 @@ class Shares:
         self.memo.clear()  # a mask that served both the old and the new value would reveal their difference
         for part, new in zip(self.parts, source.parts, strict=True):
             part.copy_(new)
+
+
+def _in_standard_layout(part: Tensor) -> Tensor:
+    """Strides are public, so all parties need the same. `contiguous` lets them be where a length is 0 or 1."""
+    strides = _standard_strides(part.shape)
+    return part if part.stride() == strides else part.contiguous().as_strided(part.shape, strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _standard_strides(shape: torch.Size) -> tuple[int, ...]:
+    return torch.empty(shape, device="meta").stride()

@@ -98,3 +98,15 @@ def test_a_session_is_of_no_use_after_its_run():
     s = run_in_threads(lambda s: s)[0]
     with pytest.raises(mylib.PartyError, match="have finished"):
         s.share(1.0)
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 6), (0, 1, 6)])
+def test_strides_are_the_same_at_every_party(shape):
+    """Only party 0 adds a public value, and only the others receive their shares. Backward passes strides on."""
+
+    def body(s):
+        x = s.share(torch.ones(shape) if s.rank == 0 else None)
+        return x.stride(), (x.transpose(0, 1) + torch.ones(1, shape[0], 6)).stride(), x.reveal().stride()
+
+    first, second = run_in_threads(body)
+    assert first == second and first[0] == torch.empty(shape).stride()
