@@ -28,10 +28,10 @@ Dims = tuple[tuple[int, int], ...]  # the size and stride of each of some dimens
 
 @compiled
 def _multiply(x: Any, y: Any, out: Any) -> None:
-    """out += x @ y, four rows and WIDTH columns at a time."""
+    """out += x @ y, two rows and WIDTH columns at a time. The sums of more would not fit AVX2's registers."""
     (x_words, x_batches, x_rows, x_columns), (y_words, y_batches, y_rows, y_columns) = x, y
     out_words, out_batches, out_rows, out_columns = out
-    panel, tile = np.zeros((_TERMS, lanes.WIDTH), np.uint64), np.empty((4, lanes.WIDTH), np.uint64)
+    panel, tile = np.zeros((_TERMS, lanes.WIDTH), np.uint64), np.empty((2, lanes.WIDTH), np.uint64)
     last = len(x_rows) - 1
     for b in range(len(x_batches)):
         for k0 in range(0, len(y_rows), _TERMS):
@@ -44,21 +44,15 @@ def _multiply(x: Any, y: Any, out: Any) -> None:
                     start = y_batches[b] + y_rows[k0 + k]
                     for j in range(width):
                         panel[k, j] = y_words[start + sources[j]]
-                for i0 in range(0, last + 1, 4):
+                for i0 in range(0, last + 1, 2):
                     x0, x1 = x_batches[b] + x_rows[i0], x_batches[b] + x_rows[min(i0 + 1, last)]
-                    x2, x3 = x_batches[b] + x_rows[min(i0 + 2, last)], x_batches[b] + x_rows[min(i0 + 3, last)]
-                    sum0 = sum1 = sum2 = sum3 = lanes.zeros()
+                    sums0 = sums1 = lanes.zeros()
                     for k in range(terms):
-                        row, step = lanes.load(panel, k), steps[k]
-                        sum0 = lanes.add_product(sum0, x_words[x0 + step], row)
-                        sum1 = lanes.add_product(sum1, x_words[x1 + step], row)
-                        sum2 = lanes.add_product(sum2, x_words[x2 + step], row)
-                        sum3 = lanes.add_product(sum3, x_words[x3 + step], row)
-                    lanes.store(tile, 0, sum0)
-                    lanes.store(tile, 1, sum1)
-                    lanes.store(tile, 2, sum2)
-                    lanes.store(tile, 3, sum3)
-                    for i in range(min(4, last + 1 - i0)):
+                        sums0 = lanes.add_product(sums0, x_words[x0 + steps[k]], panel, k)
+                        sums1 = lanes.add_product(sums1, x_words[x1 + steps[k]], panel, k)
+                    lanes.store(tile, 0, sums0)
+                    lanes.store(tile, 1, sums1)
+                    for i in range(min(2, last + 1 - i0)):
                         start = out_batches[b] + out_rows[i0 + i]
                         for j in range(width):
                             out_words[start + targets[j]] += tile[i, j]
@@ -97,8 +91,8 @@ def _dims(x: Tensor) -> Dims:
 
 def _product(x: _Matrices, y: _Matrices, out: _Matrices, may_overlap: bool = False) -> None:
     def effort(rows: int, columns: int) -> int:
-        """Whole tiles are worked out. Copying a row into the panel costs about as much as using it twelve times."""
-        return (-(-rows // 4) * 4 + 12) * -(-columns // lanes.WIDTH)
+        """Whole tiles are worked out. Copying a row into the panel costs about as much as using it eight times."""
+        return (rows + rows % 2 + 8) * -(-columns // lanes.WIDTH)
 
     M, K, N = _count(x.rows), _count(y.rows), _count(y.columns)
     if effort(N, M) < effort(M, N):
