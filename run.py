@@ -49,6 +49,7 @@ COMPILE_KERNELS = """
 import torch, mylib, mylib.compiled
 x = mylib.Session().share(torch.ones(2**12, 4))
 ((x / 2 + x * 0.1) @ x[:4]).relu()[0] / 2
+(x * x / 2**20), x[:, None] @ x[..., None], x[0].exp()
 """
 
 

@@ -22,6 +22,7 @@ from mylib.ring.convolution import Convolution
 
 _TERMS = 256  # of the sum, at a time: that many rows of lanes fit the first cache
 _WORK_FOR_A_THREAD = 10**7  # multiplications
+_ONE_PASS_FROM = 2**12  # elements. With fewer, torch's two passes take less time than the way into a loop.
 
 Dims = tuple[tuple[int, int], ...]  # the size and stride of each of some dimensions
 
@@ -112,8 +113,53 @@ def _product(x: _Matrices, y: _Matrices, out: _Matrices, may_overlap: bool = Fal
     return None
 
 
+@compiled
+def _two_products(x: Any, y: Any, other_x: Any, other_y: Any, out: Any) -> None:
+    """Of matrices. The y's may have a single column, which then serves for all."""
+    for i in range(len(out)):
+        a, b, c, d, row = x[i], y[i], other_x[i], other_y[i], out[i]
+        if len(b) == 1:
+            first, second = b[0], d[0]
+            for j in range(len(row)):
+                row[j] = a[j] * first + c[j] * second
+        else:
+            for j in range(len(row)):
+                row[j] = a[j] * b[j] + c[j] * d[j]
+
+
+def two_products(x: Tensor, y: Tensor, other_x: Tensor, other_y: Tensor) -> Tensor:
+    """Where y is as large as x, or is constant along x's last dimensions, as a scale for each channel is."""
+    if x.numel() < _ONE_PASS_FROM or y.dim() > x.dim() or not (x.is_contiguous() and other_x.is_contiguous()):
+        return NotImplemented
+    sizes, rows, columns = (1,) * (x.dim() - y.dim()) + y.shape, 1, x.numel()
+    if sizes != x.shape:
+        outer = max((dim + 1 for dim, size in enumerate(sizes) if size != 1), default=0)
+        rows, columns = x.shape[:outer].numel(), 1
+        if x.numel() < 16 * rows or any(size not in (1, full) for size, full in zip(sizes, x.shape, strict=True)):
+            return NotImplemented
+        y, other_y = (z.expand(*x.shape[:outer], *sizes[outer:]) for z in (y, other_y))
+    out = x.new_empty(x.shape)
+    _two_products(
+        *(unsigned(z, rows, n) for z, n in [(x, -1), (y, columns), (other_x, -1), (other_y, columns), (out, -1)])
+    )
+    return out
+
+
+@compiled
+def _dot_products(x: Any, y: Any, out: Any) -> None:
+    for i in range(len(out)):
+        total = np.uint64(0)
+        for k in range(x.shape[1]):
+            total += x[i, k] * y[i, k]
+        out[i] = total
+
+
 def matmul(x: Tensor, y: Tensor) -> Tensor:
     rows, columns = x.shape[-2] if x.dim() > 1 else 1, y.shape[-1] if y.dim() > 1 else 1
+    if rows == columns == 1 and x.dim() > 2 and x.shape == (*y.shape[:-2], *y.shape[:-3:-1]):
+        out = x.new_empty(*x.shape[:-1], 1)
+        _dot_products(*(unsigned(z, out.numel(), x.shape[-1]) for z in (x, y)), unsigned(out))
+        return out
     if max(rows, columns) < 4 or x.shape[-1] != y.shape[-min(2, y.dim())]:  # most of each tile would be wasted
         return NotImplemented
     if x.dim() == y.dim() == 2 and rows == 1:  # one token's row uses each weight once, so a panel never pays

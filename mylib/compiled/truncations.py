@@ -21,6 +21,7 @@ def _constants(shift: int, factor: int) -> tuple[np.uint64, ...]:
 @inlined
 def _times_fraction(x: Any, factor_high: Any, factor_low: Any) -> Any:
     high, low = x >> 32, x & _LOW_HALF
+    factor_high, factor_low = factor_high & _LOW_HALF, factor_low & _LOW_HALF  # tells LLVM that 32 bits will do
     carried = (((low * factor_low) >> 31) + low * factor_high) >> 1
     return ((carried + high * factor_low) >> 30) + _TWO * high * factor_high
 

@@ -208,7 +208,7 @@ def overwrite(target: Fixed, source: Operand) -> None:
     else:
         record.tail = None
     new = source.shares
-    shares.write(new.map(torch.clone) if new.same_storage_as(shares) else new)
+    shares.write(new.map(torch.clone) if new.storage is shares.storage else new)
     record.blank = False
     record.writes += 1
 

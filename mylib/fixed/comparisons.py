@@ -86,7 +86,7 @@ def match(left: Fixed, right: Fixed) -> tuple[Fixed, Fixed]:
     left, right = align([left, right])
     gap = right - left
     right_won = _is_ahead(gap)
-    return left + right_won.select(gap), right_won
+    return right - right_won.logical_not().select(gap), right_won
 
 
 def _is_ahead(gap: Fixed) -> Fixed:

@@ -19,7 +19,7 @@ from mylib.ring.fixed_point import USABLE_BITS, encode
 from mylib.ring.products import MUL, Bilinear
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
     """What all views of one storage have in common."""
 

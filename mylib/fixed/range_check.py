@@ -74,7 +74,7 @@ def largest(values: Tensor) -> float:
     """The largest size among plain values. It is NaN if any of them is."""
     if values.numel() == 0:
         return 0.0
-    low, high = torch.aminmax(values)
+    low, high = torch.aminmax(values) if values.dim() else (values, values)
     return max(-float(low), float(high))
 
 

@@ -1,7 +1,7 @@
 """What a protocol must provide. Everything else on shares is written once, on top of this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from mylib.net import Network, Request
 from mylib.protocols.shares import Shares
 from mylib.ring.generator import Generator
-from mylib.ring.products import Bilinear
+from mylib.ring.products import MUL, Bilinear
 
 Bit = Any  # secret bits, in whatever form suits the protocol. Only `select` and `to_number` look inside.
 
@@ -67,6 +67,11 @@ class Protocol(ABC):
     def quick_sign(self, x: Shares, thresholds: Tensor) -> Bit:
         """`sign`, for a step in a long chain, such as a softmax. A protocol may spend bytes here to save rounds."""
         return self.sign(x, thresholds)
+
+    def multiply_add(self, pairs: Sequence[tuple[Shares, Shares]], addend: Shares, shift: int) -> Shares:
+        """addend + Σ x · y, truncated once. Only the total has to fit. The products have one shape, the result's."""
+        products = [self.bilinear(MUL, x, y, 0) for x, y in pairs]
+        return self.truncate(addend.map(lambda first, *others: sum(others, first), *products), shift)
 
     def series(self, x: Shares, frequency: int, amplitudes: Tensor) -> Shares:
         """(S, *x.shape): S Fourier series of the angle x · frequency, as in ring/waves.py. It is optional."""

@@ -1,7 +1,7 @@
 """The shares of one secret tensor that this process holds."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -68,11 +68,10 @@ class Shares:
         copy.write(self)
         return copy
 
-    def same_storage_as(self, other: "Shares") -> bool:
-        return self.storage is other.storage
-
     def compact(self) -> "Shares":
         """The same secret, to be read, spanning a storage no larger than itself: a part of something stands alone."""
+        if self.parts is self.storage.parts:
+            return self
         shape, strides = self.shape, self.parts[0].stride()
         words = extent(shape, strides)
         if words > shape.numel():
@@ -111,7 +110,8 @@ def standard_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return torch.empty(shape, device="meta").stride()
 
 
-def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+@functools.lru_cache(maxsize=1024)
+def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
     """How many words of storage lie between a tensor's first element and its last, both included."""
     return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 

@@ -43,15 +43,3 @@ def unpack(plane: Tensor, elements: int) -> Tensor:
     """plane (..., words) as zeros and ones (..., elements)."""
     positions = torch.arange(64, device=plane.device)[:, None]
     return (plane.unsqueeze(-2) >> positions).bitwise_and_(1).flatten(-2)[..., :elements]
-
-
-def random_parities(plane: Tensor, halves: Tensor) -> Tensor:
-    """(K, 1): for each row of the random words `halves` (K, words), the XOR of the bits of `plane` that it picks.
-
-    All are 0 if the plane is. Otherwise each is 0 at most half of the time. XOR shares give XOR shares.
-    """
-    picked = halves & plane.flatten()
-    while (width := picked.shape[1]) > 1:
-        picked[:, : width // 2] ^= picked[:, -(width // 2) :].clone()
-        picked = picked[:, : width - width // 2]
-    return picked.clone()

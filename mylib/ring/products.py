@@ -25,9 +25,11 @@ class Bilinear(NamedTuple):
             return convolve(x, y, self.settings)
         return matmul(x, y) if self.name == "matmul" else x * y  # int64 wraps round by itself
 
-    def add_to(self, total: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        """total += the map, without a temporary tensor where torch can do so."""
-        return total.addcmul_(x, y) if self.name == "mul" else total.add_(self(x, y))
+    def of_two(self, x: Tensor, y: Tensor, other_x: Tensor, other_y: Tensor) -> Tensor:
+        """The map of one pair plus that of another with the same shapes, as in a party's share of a product."""
+        if self.name == "mul":
+            return two_products(x, y, other_x, other_y)
+        return self(x, y).add_(self(other_x, other_y))
 
     def is_heavy(self, x: Tensor, y: Tensor) -> bool:
         """Whether there are enough multiplications to pay for cutting limbs. It depends on the shapes alone."""
@@ -61,6 +63,11 @@ class Bilinear(NamedTuple):
 
 
 MUL, MATMUL = Bilinear("mul"), Bilinear("matmul")
+
+
+@Kernel
+def two_products(x: Tensor, y: Tensor, other_x: Tensor, other_y: Tensor) -> Tensor:
+    return (x * y).addcmul_(other_x, other_y)
 
 
 @Kernel

@@ -4,8 +4,8 @@ A call meets it twice. Above autograd, `__torch_function__` sends a layer to the
 `__torch_dispatch__` runs each operator of either pass on the shares. Autograd itself, in between, is torch's own.
 """
 
+import contextlib
 import copy
-import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -36,8 +36,11 @@ from mylib.secret.torch_internals import (
     without_torch_function,
 )
 
-FIRST_WAYS: list[Handler] = []  # tried before an operator's own ways, and given the operator too
+FIRST_WAYS: list[Handler] = []  # tried before an operator's own ways, with (operator, args, kwargs, its secrets)
 
+# These only ask for something public, and are a third of all calls.
+_ONLY_ASK = {getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "requires_grad", "ndim")}
+_ONLY_ASK |= {Tensor.dim, Tensor.size, Tensor.numel, Tensor.stride, Tensor.is_floating_point}
 
 # Autograd finds a subclass's views again by repeating the calls that made them. It does not note these calls, and would
 # send gradients to the wrong elements. So x.t_() makes x.t(), and x then takes that view's place.
@@ -90,6 +93,9 @@ class SecretTensor(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Above autograd: layers go to the registry's Functions."""
         kwargs = kwargs or {}
+        if func in _ONLY_ASK:
+            with without_torch_function():
+                return func(*args, **kwargs)
         screen(func, args)
         if func in _RESHAPE_IN_PLACE and _must_change_places(args[0]):
             return args[0]._change_places(_RESHAPE_IN_PLACE[func](*args, **kwargs))
@@ -116,9 +122,8 @@ class SecretTensor(Tensor):
                 raise ValueError(f"{name}: these secrets belong to different sessions. Share them all in one.")
             args, kwargs = admitted(args), {key: admitted(argument) for key, argument in kwargs.items()}
             if session.rank is not None:
-                public = _describe(args), {key: _describe(argument) for key, argument in kwargs.items()}
-                session._context.network.agree_on(name, public)
-            return _new_tensors(func, args, kwargs, secrets) if makes_new_tensors(func) else _run(func, args, kwargs)
+                session._context.network.agree_on(name, _describe([*args, *sorted(kwargs.items())]))
+            return (_new_tensors if makes_new_tensors(func) else _run)(func, args, kwargs, secrets)
 
     # Views and writes. All the views of a secret have the same shares beneath them.
 
@@ -126,7 +131,8 @@ class SecretTensor(Tensor):
         """The same view of each share."""
         value = self._value
         # A view must be an inference tensor exactly if its base is, whatever the mode is now.
-        with torch.inference_mode(self.is_inference()):
+        differs = self.is_inference() != torch.is_inference_mode_enabled()
+        with torch.inference_mode(self.is_inference()) if differs else contextlib.nullcontext():
             if operator in (aten.detach.default, aten.alias.default):
                 return wrap(value, self._session)
             self._has_views = True
@@ -254,8 +260,11 @@ def _must_change_places(x: Any) -> bool:
 # An operator, from its arguments to its results. Rules see to the values, and these steps to all else that shows.
 
 
-def _run(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    for way in [*(functools.partial(first, operator) for first in FIRST_WAYS), *ways_to_run(operator)]:
+def _run(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any], secrets: list[SecretTensor]) -> Any:
+    for first in () if operator.is_view else FIRST_WAYS:
+        if (result := first(operator, args, kwargs, secrets)) is not NotImplemented:
+            return result
+    for way in ways_to_run(operator):
         result = (on_tensors(*way) if isinstance(way, Rule) else way)(*args, **kwargs)
         if result is not NotImplemented:
             return result
@@ -271,7 +280,7 @@ def _new_tensors(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]
     if is_empty_throughout(operator, secrets, wanted):  # many a rule would ask for the size of a row of nothing
         empties = [outline and _empty(outline, secrets[0]._session) for outline in wanted]
         return empties if len(empties) > 1 else empties[0]
-    results = _run(operator, narrowed(operator, args, *wanted[:1]), kwargs)
+    results = _run(operator, narrowed(operator, args, *wanted[:1]), kwargs, secrets)
 
     def settle(result: Any, outline: Outline | None = None) -> Any:
         if not isinstance(result, SecretTensor):
@@ -330,7 +339,8 @@ def on_tensors(function: Handler, dtype: torch.dtype | Sequence[int] = (0,)) -> 
 
     def handler(*args: Any, **kwargs: Any) -> Any:
         secrets = _secrets_in(args, kwargs)
-        infinity.require_finite(unwrap(secrets))
+        inputs = [x._value for x in secrets]
+        infinity.require_finite(inputs)
         results = function(*unwrap(args), **{name: unwrap(argument) for name, argument in kwargs.items()})
         wanted = (
             dtype if isinstance(dtype, torch.dtype) else promoted(leaves([args[i] for i in dtype if i < len(args)]))
@@ -339,7 +349,7 @@ def on_tensors(function: Handler, dtype: torch.dtype | Sequence[int] = (0,)) -> 
         def as_tensor(result: Any) -> Any:
             if not isinstance(result, Fixed):
                 return result
-            return wrap(finished(result, wanted, unwrap(secrets)), secrets[0]._session)
+            return wrap(finished(result, wanted, inputs), secrets[0]._session)
 
         return tuple(map(as_tensor, results)) if isinstance(results, list | tuple) else as_tensor(results)
 
@@ -367,13 +377,13 @@ def agree_on(step: str, secret: SecretTensor, *others: Any) -> None:
 
 def _describe(argument: Any) -> Any:
     """What is public about an argument."""
-    if isinstance(argument, list | tuple):
-        return tuple(map(_describe, argument))
+    if isinstance(argument, (list, tuple)):
+        return [item if type(item) is int else _describe(item) for item in argument]
     if not isinstance(argument, SecretTensor):
         return argument
     value = argument._value
-    strides = tuple(stride for stride, size in zip(argument.stride(), value.shape, strict=True) if size > 1)
-    return value.serial, tuple(value.shape), strides, value.bits
+    strides = [stride for stride, size in zip(argument.stride(), value.shape, strict=True) if size > 1]
+    return f"secret {value.serial} {tuple(value.shape)} {strides} {value.bits}"
 
 
 def gradient_constant(session: Any, value: float, dtype: torch.dtype) -> Tensor:

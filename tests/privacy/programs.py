@@ -28,6 +28,8 @@ def every_primitive(inputs, secret):
     x, y, z = (inputs.tensor(torch.full((16,), term)) for term in [(0, 0, -1), (2**20, -(2**20), 2**40 - 1)][secret])
     (x * y + z).reveal()
     (x * y + z).reveal(to=0)
+    a, b, c, d = (fresh(8)._value for _ in range(4))  # only batch norm of a large batch calls for a sum of products
+    a.context.protocol.multiply_add([(a.shares, b.shares), (c.shares, a.shares)], d.shares, 20)
     return [
         fresh(32) * fresh(32),
         fresh(4, 2) @ fresh(2, 4),

@@ -115,7 +115,15 @@ def test_any_bilinear_map(protocol, op, reference, x_shape, y_shape):
     assert_rounded(protocol, product, reference(x, y), 20)
 
 
-@pytest.mark.parametrize("shift", [1, 20, 32, 61, 62])
+@pytest.mark.parametrize("shift", [1, 16, 17, 40])
+@pytest.mark.parametrize(("shape", "other"), [((), ()), ((0, 3), (3,)), ((2, 3, 4), (3, 1)), ((5,), (5,))])
+def test_a_sum_of_products_is_rounded_once_though_its_terms_wrap(protocol, shape, other, shift):
+    x, y, z, total = ring(*shape), ring(*other, seed=1), ring(*other, seed=2), ring(*shape, seed=3) >> 2
+    addend, x, y, z = (protocol.share(value, 1) for value in (total - x * y - x * z, x, y, z))
+    assert_rounded(protocol, protocol.multiply_add([(x, y), (z, x)], addend, shift), total, shift)
+
+
+@pytest.mark.parametrize("shift", [1, 16, 17, 20, 32, 61, 62])
 def test_truncation_never_fails(protocol, shift):
     x = torch.cat([torch.tensor(EXTREMES[:7]).repeat(50), ring(300) >> 2])
     assert_rounded(protocol, protocol.truncate(protocol.share(x, 0), shift), x, shift)

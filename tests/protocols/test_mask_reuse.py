@@ -29,7 +29,7 @@ def test_every_view_of_the_whole_of_an_opened_storage_is_free(p):
     parts = lambda part: part[1:, ::2], lambda part: part[2, 3], lambda part: part[1].expand(9, 4)
     views = [x.view(view) for view in (*wholes, *parts)]
     assert [bytes_to_square(p, view) for view in views] == [8 * 12, 0, 0, 16 * 4, 16, 16 * 4]  # for each factor
-    assert all(x.same_storage_as(view) for view in views) and not x.same_storage_as(x.map(torch.clone))
+    assert all(x.storage is view.storage for view in views) and x.storage is not x.map(torch.clone).storage
 
 
 def test_a_part_of_a_shut_storage_is_opened_alone_and_not_kept(p):

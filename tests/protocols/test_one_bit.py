@@ -52,7 +52,8 @@ def test_each_bit_has_a_mask_of_its_own(protocol):
     ("parties", "elements", "work", "expected"),
     [
         (2, LARGE, torch.mul, (2, 16 + 1 / 8, 8 + 4)),
-        (2, LARGE, lambda x, y: x / 2, (1, 1 / 8, 4)),
+        (2, LARGE, lambda x, y: x / 2**16, (1, 1 / 8, 2)),
+        (2, LARGE, lambda x, y: x / 2**17, (1, 1 / 8, 4)),
         (2, LARGE, lambda x, y: x * 0.1, (1, 1 / 8, 8)),
         (2, LARGE - 1, torch.mul, (2, 16 + 8, 16)),
         (3, LARGE, torch.mul, (2, 2 * (16 + 8), 16)),

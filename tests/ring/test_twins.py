@@ -41,8 +41,18 @@ def fraction(draw):
     return shift, draw(st.sampled_from([1, 2**shift - 1]) | st.integers(1, 2**shift - 1))
 
 
+def two_products(draw):
+    shape = (*draw(st.lists(SMALL, max_size=2)), 64, 65)
+    first_constant = draw(st.sampled_from([None, -1, -2]))
+    other = [draw(st.sampled_from([1, size])) for size in shape[:first_constant]] + [1] * -(first_constant or 0)
+    other = other[draw(st.integers(0, 2)) :] if first_constant else shape
+    return draw(ring(*shape)).contiguous(), draw(ring(*other)), draw(ring(*shape)).contiguous(), draw(ring(*other))
+
+
 def matmul(draw):
     M, K, N = draw(SIZE), draw(SIZE), draw(SIZE)
+    if draw(st.integers(0, 3)) == 3:  # a batch of dot products
+        return draw(ring(2, M, 1, K)), draw(ring(2, M, K, 1))
     left = draw(st.sampled_from([(M, K), (K,), (2, M, K), (3, 1, M, K)]))
     return draw(ring(*left)), draw(ring(*draw(st.sampled_from([(K, N), (K,), (2, K, N), (1, K, N)]))))
 
@@ -102,11 +112,15 @@ def summed_waves(draw):
 ARGUMENTS = {
     waves.waves_to_deal: lambda draw: (draw(ring(draw(SIZE))), draw(st.integers(1, 21))),
     waves.summed_waves: summed_waves,
+    products.two_products: two_products,
     products.matmul: matmul,
     products.convolve: convolve,
     truncation.to_deal: lambda draw: (draw(ring(*draw(st.lists(SIZE, max_size=2)))), *draw(fraction())),
     truncation.truncated: truncated,
-    one_bit.in_order: lambda draw: (draw(ring(draw(SIZE))), draw(st.sampled_from([torch.int32, torch.int64]))),
+    one_bit.in_order: lambda draw: (
+        draw(ring(draw(SIZE))),
+        draw(st.sampled_from([torch.int16, torch.int32, torch.int64])),
+    ),
     one_bit.masked_bits: masked_bits,
     one_bit.shifted_share: shifted_share,
     bits.transpose_bits: lambda draw: (draw(ring(64, *draw(st.lists(SMALL, max_size=1)), draw(SIZE))),),

@@ -12,9 +12,11 @@ from benchmarks.compare.method import measure
 from benchmarks.compare.on_mylib import Secret
 from benchmarks.compare.workloads import make_case
 from mylib.fixed import series
+from mylib.functions.operators import batch_norm_gradient
 from mylib.protocols import Protocol
 from mylib.protocols.additive import TEXTBOOK, Additive
 from mylib.ring import waves
+from mylib.secret.tensor import with_frac_bits
 from tests.reference import SMOOTH, ULP, assert_within, encoded
 
 
@@ -101,6 +103,29 @@ def test_batch_norms_gradient_for_a_large_batch(on_shares, std, size):
     assert (found - expected).abs().max() <= relative * expected.abs().max() + 5 * 2.0**-30 / min(std, 1)
     # Apart from that of the mean of x, no rounding is common to a whole channel.
     assert found.mean([0, 2, 3]).abs().max() < (2.0**-31 + size * ULP / std) / min(std, 1)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("offset", "slope"), [(0, 60), (60, 0)])
+def test_the_terms_of_batch_norms_gradient_may_overflow_if_they_cancel(on_shares, offset, slope):
+    x_hat = encoded(F.batch_norm(torch.randn(32, 2, 32).double(), None, None, training=True))
+    grad = encoded(offset + slope * x_hat + torch.randn_like(x_hat))
+    sums = encoded(torch.stack([grad, grad * x_hat]).sum([1, 3]))[..., None]
+    scale = torch.full((2, 1), 300, dtype=torch.float64)
+
+    def on_secrets(s):
+        fine_grad, fine_sums = (with_frac_bits(s.share(x), s.grad_bits) for x in (grad, sums))
+        return batch_norm_gradient(fine_grad, s.share(x_hat), fine_sums, s.share(scale)).reveal().cpu()
+
+    expected = batch_norm_gradient(grad, x_hat, sums, scale)
+    torch.testing.assert_close(on_shares(on_secrets), expected, rtol=0, atol=300 * 6 * 2.0**-30)
+
+
+def test_batch_norms_gradient_is_refused_if_it_overflows_itself():
+    s = mylib.Session()
+    x = s.share(torch.randn(32, 2, 32) / 100).requires_grad_()
+    with pytest.raises(mylib.RangeError, match="4,096"):
+        (F.batch_norm(x, None, None, training=True) * (30 * torch.randn(32, 2, 32))).sum().backward()
 
 
 @pytest.mark.parametrize("lr", [0.1, -0.5, 1e-7])

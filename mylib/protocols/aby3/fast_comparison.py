@@ -17,7 +17,8 @@ from torch import Tensor
 from mylib.protocols.aby3.comparison import inject, last_carry, xor_known
 from mylib.protocols.aby3.operation import HELPER, HELPER_KEYS, SUM, XOR, ByParty, ByShare, Operation
 from mylib.protocols.interface import ROUGH_BITS
-from mylib.ring.bits import as_rows, random_parities, transpose_bits, unpack, word_count
+from mylib.ring.bits import as_rows, transpose_bits, unpack, word_count
+from mylib.ring.parities import random_parities
 
 RUNS = 32
 

@@ -5,7 +5,7 @@ where this departs from the paper. Costs are those of the party that sends the m
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -81,10 +81,18 @@ class ABY3(Protocol):
 
         op(x, y) is the sum of the nine op(xᵢ, yⱼ), and each party can compute three of them.
         """
-        xs, ys = dict(self.numbered(x)), dict(self.numbered(y))
-        parts = {i: op.add_to(op(xs[i], ys[i] + ys[after(i)]), xs[after(i)], ys[i]) for i in self.network.local}
-        operation = self._begin(op.name)
+        parts, operation = self._own_terms(op, x, y), self._begin(op.name)
         return self._as_shares(_truncate(operation, parts, shift) if shift else operation.reshare(parts, SUM))
+
+    def multiply_add(self, pairs: Sequence[tuple[Shares, Shares]], addend: Shares, shift: int) -> Shares:
+        """It costs what one product does, since each party adds up its terms before it sends any."""
+        terms, addends = [self._own_terms(MUL, x, y) for x, y in pairs], dict(self.numbered(addend))
+        parts = {i: sum((own[i] for own in terms), addends[i]) for i in self.network.local}
+        return self._as_shares(_truncate(self._begin(MUL.name), parts, shift))
+
+    def _own_terms(self, op: Bilinear, x: Shares, y: Shares) -> ByParty:
+        xs, ys = dict(self.numbered(x)), dict(self.numbered(y))
+        return {i: op.of_two(xs[i], ys[i] + ys[after(i)], xs[after(i)], ys[i]) for i in self.network.local}
 
     def truncate(self, x: Shares, shift: int, factor: int = 1) -> Shares:
         """2 rounds and 16 B per element. It cannot fail."""

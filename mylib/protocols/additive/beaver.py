@@ -42,7 +42,7 @@ class Product:
         for party, x, y in zip(self.protocol.held, self.x.secret.parts, self.y.secret.parts, strict=True):
             if party == 0:  # It takes the public op(c, d) away, through whichever factor is smaller.
                 x, y = (x - c, y) if x.numel() < y.numel() else (x, y - d)
-            terms.append(op.add_to(op(c, y), x, d))
+            terms.append(op.of_two(c, y, x, d))
         return terms
 
     def shares(self) -> Shares:

@@ -21,6 +21,7 @@ from mylib.protocols.shares import standard_strides
 from mylib.ring.generator import Generator
 
 _PIECE = 1 << 18  # words
+_WORDS_KEPT = 1 << 21  # of the latest masks. A tensor's mask tends to serve several requests in a row.
 
 
 class Mask(NamedTuple):
@@ -65,7 +66,7 @@ _RECIPES: dict[str, Recipe] = {}
 
 
 def recipe(binary: bool = False, by_party: bool = False) -> Callable[[Callable[..., Tensor]], Recipe]:
-    """Teaches the dealer a function. Requests name it: no code is ever sent."""
+    """Teaches the dealer a function. Requests name it: no code is ever sent. It must not write to a mask."""
 
     def register(function: Callable[..., Tensor]) -> Recipe:
         _RECIPES[function.__name__] = Recipe(function, binary, by_party)
@@ -80,7 +81,7 @@ class Dealer:
     def __init__(self, parties: int, seed: int | None, device: torch.device) -> None:
         source = Generator.for_role("dealer", seed)
         self._generators = [Generator(source.draw([2]), device) for _ in range(parties)]
-        self._device, self._groups = device, dict[Any, "Dealer"]()
+        self._device, self._groups, self._latest = device, dict[Any, "Dealer"](), dict[Any, Tensor]()
 
     def __call__(self, party: int, request: Request) -> Tensor:
         if request[0] == "key":
@@ -106,15 +107,21 @@ class Dealer:
         return function(*inputs, *formula.settings)
 
     def _draw(self, mask: Mask, by_party: bool) -> Tensor | list[Tensor]:
-        shares = (generator.stream(mask.stream, [mask.words]) for generator in self._generators)
         if by_party:
-            return list(map(mask.view_of, shares))
-        whole = next(shares)
+            return [mask.view_of(generator.stream(mask.stream, [mask.words])) for generator in self._generators]
+        name = mask[:3]  # the same for all its views
+        whole = self._latest[name] = self._latest.pop(name) if name in self._latest else self._put_together(mask)
+        while len(self._latest) > 8 or sum(map(len, self._latest.values())) > _WORDS_KEPT:
+            del self._latest[next(iter(self._latest))]
+        return mask.view_of(whole)
+
+    def _put_together(self, mask: Mask) -> Tensor:
+        whole = self._generators[0].stream(mask.stream, [mask.words])
         for start in range(0, mask.words, _PIECE):  # so that a large mask is in memory only once
             piece = whole[start : start + _PIECE]
             others = (generator.stream(mask.stream, piece.shape, start // 2) for generator in self._generators[1:])
             _join([piece, *others], mask.binary)
-        return mask.view_of(whole)
+        return whole
 
 
 def _join(shares: Iterable[Tensor], binary: bool) -> Tensor:

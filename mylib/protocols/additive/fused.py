@@ -15,7 +15,7 @@ from mylib.protocols.truncation import truncated
 
 @recipe()
 def difference(u: Tensor, dealers_term: Tensor) -> Tensor:
-    return u.sub_(dealers_term)
+    return u - dealers_term
 
 
 def truncate_product(product: Product, shift: int) -> Shares:

@@ -52,7 +52,7 @@ def truncate_product(product: Product, shift: int) -> Shares:
 
 def _lane(shift: int) -> torch.dtype:
     """a·b is multiplied by 2^(64 − shift), so only the low `shift` bits of its shares count."""
-    return torch.int32 if shift <= 32 else torch.int64
+    return torch.int16 if shift <= 16 else torch.int32 if shift <= 32 else torch.int64
 
 
 @recipe(by_party=True)

@@ -5,7 +5,7 @@ Costs are for two parties; among n, each sends n − 1 times as much.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from mylib.protocols.additive.beaver import Product
 from mylib.protocols.additive.comparison import Comparison
 from mylib.protocols.additive.dealer import Dealer, Mask, recipe
 from mylib.protocols.additive.masking import Masked, WithDealer
-from mylib.protocols.additive.rough_comparison import some_signs
+from mylib.protocols.additive.sums import SumOfProducts
 from mylib.protocols.additive.variants import FASTEST
 from mylib.protocols.interface import TRIALS
 from mylib.protocols.shares import Shares
@@ -69,6 +69,9 @@ class Additive(WithDealer):
         product = Product(self, op, x, y)
         return self.variants.truncate_product(product, shift) if shift else product.shares()
 
+    def multiply_add(self, pairs: Sequence[tuple[Shares, Shares]], addend: Shares, shift: int) -> Shares:
+        return self.variants.truncate_product(SumOfProducts(self, pairs, addend), shift)
+
     def truncate(self, x: Shares, shift: int, factor: int = 1) -> Shares:
         return self.variants.truncate(self, x, shift, factor)
 
@@ -98,7 +101,9 @@ class Additive(WithDealer):
         return self._masked_bit((len(thresholds), *x.shape), find_bits)
 
     def any_below(self, x: Shares, thresholds: Tensor) -> Shares:
-        """4 rounds. See rough_comparison.py."""
+        """4 rounds."""
+        from mylib.protocols.additive.rough_comparison import some_signs  # only a checked session needs it
+
         return self.to_number(self._masked_bit((TRIALS, 64), lambda: some_signs(self, x, thresholds)))
 
     def _masked_bit(self, shape: tuple[int, ...], find_bits: Callable[[], list[Tensor]]) -> MaskedBit:

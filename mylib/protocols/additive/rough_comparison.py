@@ -12,7 +12,7 @@ from mylib.protocols.additive.comparison import DIGIT_BITS, Comparison
 from mylib.protocols.additive.masking import WithDealer
 from mylib.protocols.interface import ROUGH_BITS, TRIALS
 from mylib.protocols.shares import Shares
-from mylib.ring.bits import random_parities
+from mylib.ring.parities import random_parities
 
 
 def some_signs(protocol: WithDealer, x: Shares, thresholds: Tensor) -> list[Tensor]:

@@ -43,7 +43,7 @@ composition(aten.new_empty)(functools.partial(_filled, aten.new_zeros))
 
 @composition(aten.new_empty_strided)
 def new_empty_strided(x: SecretTensor, shape: Sequence[int], strides: Sequence[int], **kwargs: Any) -> Tensor:
-    words: Any = x.new_zeros(extent(shape, strides), **kwargs)
+    words: Any = x.new_zeros(extent(tuple(shape), tuple(strides)), **kwargs)
     return words._view(aten.as_strided.default, shape, strides)
 
 
@@ -98,7 +98,7 @@ def convert(x: Tensor, dtype: torch.dtype | None = None, device: torch.device | 
 @composition(aten.copy_, aten.fill_)
 def copy_(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     source = source if isinstance(source, Tensor) else torch.full((), source, dtype=target.dtype)
-    return writable(target)._overwrite(source.to(target.dtype))
+    return writable(target)._overwrite(source if source.dtype == target.dtype else source.to(target.dtype))
 
 
 composition(aten.zero_)(lambda x: x._overwrite(0))

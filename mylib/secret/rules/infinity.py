@@ -48,15 +48,14 @@ _CODES = 1 << precision.CODES_FROM
 _LOWEST = int(code_of(-math.inf))
 
 
-def _with_infinity(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+def _with_infinity(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any], secrets: list[SecretTensor]) -> Any:
     """NotImplemented, unless a number beyond the range takes part."""
-    kind, operands = _KINDS.get(operator.overloadpacket.__name__), list(leaves([*args, *kwargs.values()]))
-    secrets = [x for x in operands if isinstance(x, SecretTensor)]
+    kind, operands = _KINDS.get(operator.overloadpacket.__name__), leaves([*args, *kwargs.values()])
+    publics = [x for x in operands if isinstance(x, (Tensor, float)) and not isinstance(x, SecretTensor)]
     is_marked = any(x._value.record.beyond for x in secrets)
-    if not (is_marked or kind) or schema(operator).is_mutable:
+    if not (is_marked or (kind and publics)) or schema(operator).is_mutable:
         return NotImplemented
     bits = max(secrets[0].session.frac_bits, *(x.frac_bits for x in secrets))
-    publics = [x for x in operands if isinstance(x, Tensor | float) and not isinstance(x, SecretTensor)]
     is_out_of_range = any(_brings_codes(operator, kind, x, bits) for x in publics)
     if kind == "fills" and is_out_of_range:
         return operator(*args[:-1], 0, **kwargs).fill_(args[-1])

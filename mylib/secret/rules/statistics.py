@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from mylib.fixed import approximations, reductions, tails
-from mylib.fixed.arithmetic import multiply, require_product_fit, summing_map, without_spare
-from mylib.fixed.number import Fixed, stack
+from mylib.fixed.arithmetic import multiply, require_product_fit, without_spare
+from mylib.fixed.number import Fixed, cat, stack
 from mylib.fixed.precision import PRODUCT_BITS
-from mylib.fixed.range_check import require_domain
+from mylib.fixed.range_check import require_domain, require_fit
 from mylib.fixed.reductions import Dims, Reduction
 from mylib.functions import operators
 from mylib.secret.dispatch import aten, composition, leaves, rule
@@ -60,30 +60,31 @@ def batch_norm_gradient(*operands: Any) -> Tensor:
     grad, x_hat, _, scale = operands
     is_large = min(len(grad), grad.shape[2:].numel()) >= _MANY and all(isinstance(x, SecretTensor) for x in operands)
     has_usual_bits = is_large and x_hat.frac_bits == scale.frac_bits <= grad.frac_bits <= PRODUCT_BITS - scale.frac_bits
-    if has_usual_bits and not grad._value.record.spare:
+    if has_usual_bits and not (grad._value.record.spare or grad._value.context.secret_check):
         return on_tensors(_multiplied_out, (0, 1, 3))(*operands)
     return operators.batch_norm_gradient.definition(*operands)
 
 
 def _multiplied_out(grad: Fixed, x_hat: Fixed, sums: Fixed, scale: Fixed) -> Fixed:
-    """grad · scale − x̂ · slope − offset, truncated once.
+    """grad · scale + x̂ · slope + offset, truncated once. A term may wrap round, as long as the total does not.
 
     A rounding that a whole channel had in common would add up in the weights' gradients. So each example gets a slope
     that is rounded on its own, and the offset keeps all its bits.
     """
     bits, more, (N, C) = grad.bits, scale.bits // 2, grad.shape[:2]
-    means = sums.relabel(sums.bits + more).times_number(Fraction(C << more, grad.shape.numel()))
+    require_fit(operators.batch_norm_gradient.definition, grad, x_hat, sums, scale, bits=bits + scale.bits)
+    means = sums.relabel(sums.bits + more).times_number(Fraction(-C << more, grad.shape.numel()))
     means = means.map(lambda part: part[:, None].expand(2, N, *part.shape[1:]))
     rounded = means.with_bits(bits)
+    coarse = means.with_bits(bits - scale.bits)[1]  # its product needs no truncation, so it may be of any size
     dropped = (means[0] - rounded[0].with_bits(means.bits)).with_bits(bits + scale.bits)
-    require_product_fit(rounded, scale)
-    products = stack([rounded[0], rounded[1], dropped]).times(scale)
-    cut = products[1:].with_bits(bits)
-    slope, offset = cut[0], products[0] + cut[1]
-    require_product_fit(grad, scale)
-    require_product_fit(x_hat, slope)
-    terms = grad.times(scale), x_hat.times(slope), offset
-    return summing_map(lambda a, b, c: (a - b).sub_(c), *terms).with_bits(bits)
+    small = stack([rounded[1] - coarse.with_bits(bits), dropped])
+    require_product_fit(small[0], scale)
+    products = cat([small, stack([coarse, rounded[0]])]).times(scale)  # each row has bits of its own
+    cut = products[:2].with_bits(bits)
+    slope, offset = cut[0] + products[2], cut[1] + products[3]
+    pairs = [(grad.shares, scale.shares), (x_hat.shares, slope.shares)]
+    return grad.like(grad.context.protocol.multiply_add(pairs, offset.shares, scale.bits))
 
 
 @composition(aten.native_group_norm)
@@ -131,12 +132,12 @@ def _with_exact_tail(x: Fixed) -> Fixed:
 composition(aten.norm)(lambda x, p=None, *args, **kwargs: norm(x, 2 if p is None else p, *args, **kwargs))
 
 
-def _move_both_words(operator: Operator, *args: Any, **kwargs: Any) -> Any:
+def _move_both_words(operator: Operator, args: Any, kwargs: dict[str, Any], secrets: list[SecretTensor]) -> Any:
     """An operator that only moves elements, such as clone or stack, moves their tails too."""
-    operands = list(leaves([*args, *kwargs.values()]))
-    with_tails = [x._value for x in operands if isinstance(x, SecretTensor) and tails.tail_of(x._value) is not None]
+    with_tails = [x._value for x in secrets if tails.tail_of(x._value) is not None]
     if not with_tails or not only_moves(operator, args, kwargs):
         return NotImplemented
+    operands = leaves([*args, *kwargs.values()])
     reals = [x for x in operands if isinstance(x, float) or (isinstance(x, Tensor) and x.is_floating_point())]
     if not all(isinstance(x, SecretTensor) and x.frac_bits == with_tails[0].bits for x in reals):
         return NotImplemented
