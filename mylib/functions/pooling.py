@@ -40,8 +40,7 @@ class MaxPool2d(torch.autograd.Function):
     def backward(ctx: Context, grad: Tensor, grad_indices: Tensor | None = None) -> Gradients:
         grad = grad.flatten(-len(ctx.windows.out_size)).unsqueeze(-2)  # (..., 1, P)
         for right_won in reversed(ctx.saved_tensors):
-            matches = right_won.shape[-2]
-            played, bye = grad[..., :matches, :], grad[..., matches:, :]
+            played, bye = _without_bye(grad, right_won.shape[-2])
             to_right = torch.where(right_won, played, 0.0)
             grad = _joined(torch.stack([played - to_right, to_right], -2).flatten(-3, -2), bye)
         return ctx.windows.scatter(grad), *[None] * 6
@@ -65,14 +64,18 @@ def _tournament(ctx: Context, x: Tensor, windows: Windows, return_indices: bool)
     return (y, windows.to_output(indices.squeeze(-2))) if return_indices else y
 
 
-def _pair_up(players: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _pair_up(players: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     """Neighbours along dimension −2 play each other. An odd one out has a bye."""
-    paired = players.shape[-2] // 2 * 2
-    return players[..., 0:paired:2, :], players[..., 1:paired:2, :], players[..., paired:, :]
+    paired, bye = _without_bye(players, players.shape[-2] // 2 * 2)
+    return paired[..., 0::2, :], paired[..., 1::2, :], bye
 
 
-def _joined(played: Tensor, bye: Tensor) -> Tensor:
-    return torch.cat([played, bye], -2) if bye.shape[-2] else played
+def _without_bye(rows: Tensor, count: int) -> tuple[Tensor, Tensor | None]:
+    return (rows, None) if count == rows.shape[-2] else (rows[..., :count, :], rows[..., count:, :])
+
+
+def _joined(played: Tensor, bye: Tensor | None) -> Tensor:
+    return played if bye is None else torch.cat([played, bye], -2)
 
 
 @register_function("avg_pool2d")

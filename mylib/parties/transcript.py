@@ -39,7 +39,7 @@ class Transcript:
     def _spell(self, value: Any, words: list[str]) -> None:
         if isinstance(value, _SHOWN_BY_REPR):
             words.append(repr(value))
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             words.append(f"[{len(value)}")
             for item in value:
                 self._spell(item, words)

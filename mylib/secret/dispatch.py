@@ -8,7 +8,7 @@ as well, and so share the code for writing.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -107,9 +107,8 @@ def refusal(operator: Operator) -> Exception:
     )
 
 
-def leaves(arguments: Sequence[Any]) -> Iterator[Any]:
-    for argument in arguments:
-        yield from argument if isinstance(argument, list | tuple) else [argument]
+def leaves(arguments: Sequence[Any]) -> list[Any]:
+    return [x for item in arguments for x in (item if isinstance(item, (list, tuple)) else (item,))]
 
 
 # Operators that write.

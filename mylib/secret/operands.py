@@ -11,16 +11,18 @@ from mylib.secret.outlines import Outline
 from mylib.secret.results import NARROW, promoted
 from mylib.secret.torch_internals import Operator, aten, schema
 
-_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_HELD = {torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, *NARROW}
 
 
 def admitted(argument: Any) -> Any:
     """A sparse operand becomes dense. Complex numbers, and other types that shares cannot hold, are refused."""
-    if isinstance(argument, list | tuple):
+    if type(argument) is int or hasattr(argument, "_session"):  # most are sizes or secrets
+        return argument
+    if isinstance(argument, (list, tuple)):
         return type(argument)(map(admitted, argument))
     if isinstance(argument, complex) or (isinstance(argument, Tensor) and argument.is_complex()):
         argument = torch.complex64
-    if isinstance(argument, torch.dtype) and argument not in (*_FLOATS, torch.int64, *NARROW):
+    if isinstance(argument, torch.dtype) and argument not in _HELD:
         way_out = "Keep the real and imaginary parts in two tensors" if argument.is_complex else "Use int64 or float32"
         raise NotImplementedError(
             f"shares cannot hold {'complex numbers' if argument.is_complex else argument}. {way_out}."

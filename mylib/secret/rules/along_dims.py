@@ -17,7 +17,7 @@ from mylib.secret.tensor import on_tensors
 
 
 def summable(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    return x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64))
+    return x if dtype is None and x.is_floating_point() else x.to(dtype or torch.int64)
 
 
 @composition(aten.sum)

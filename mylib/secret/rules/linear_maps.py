@@ -91,16 +91,13 @@ def unsafe_split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
     return [piece.clone() for piece in x.split(size, dim)]
 
 
-@rule(aten.cat)
-def cat(tensors: list[Operand], dim: int = 0) -> Fixed:
+def _joined(join: Any, tensors: list[Operand], dim: int = 0) -> Fixed:
     first, *rest = align(tensors)
-    return first.map(lambda *parts: torch.cat(parts, dim), *rest)
+    return first.map(lambda *parts: join(parts, dim), *rest)
 
 
-@rule(aten.stack)
-def stack(tensors: list[Operand], dim: int = 0) -> Fixed:
-    first, *rest = align(tensors)
-    return first.map(lambda *parts: torch.stack(parts, dim), *rest)
+rule(aten.cat)(functools.partial(_joined, torch.cat))
+rule(aten.stack)(functools.partial(_joined, torch.stack))
 
 
 @rule(aten.constant_pad_nd)
