@@ -54,7 +54,8 @@ def child_environment(count: int) -> dict[str, str]:
     """For one of `count` interpreters, which import what this one would, and share the machine's cores."""
     threads = max(1, (os.cpu_count() or 1) // count)
     search_path = os.pathsep.join(str(folder) or os.curdir for folder in sys.path)
-    environment = {"OMP_NUM_THREADS": str(threads), **os.environ, "PYTHONPATH": search_path}
+    huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # a pass over a large tensor then looks up fewer pages
+    environment = {"OMP_NUM_THREADS": str(threads), **huge_pages, **os.environ, "PYTHONPATH": search_path}
     environment.pop("TORCHELASTIC_RUN_ID", None)  # these are not torchrun's processes, even if the caller is
     return environment
 
