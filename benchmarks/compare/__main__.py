@@ -3,11 +3,12 @@
 import argparse
 import subprocess
 import sys
+from collections import defaultdict
 
 from benchmarks.compare import report
-from benchmarks.compare.method import PEER_RUNS, RUNS, Result
+from benchmarks.compare.method import PEER_RUNS, RUNS, TURNS, Result
 from benchmarks.compare.peers import PACKAGES
-from benchmarks.compare.systems import SYSTEMS, python_for, run_system
+from benchmarks.compare.systems import SYSTEMS, TAKE_TURNS, python_for, run_system
 from benchmarks.compare.workloads import WORKLOADS, make_case
 from benchmarks.manual import SPEED, positive
 
@@ -35,22 +36,29 @@ def main() -> int:
         python_for(entry)  # install first, so that a failure comes early
     workloads = {name: WORKLOADS[name] for name in arguments.workloads or WORKLOADS}
     results: report.Results = {}
-    for name, entry in systems.items():
+    failed = False
+    turns: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    in_turns = [name for name in TAKE_TURNS if name in systems]
+    for name in in_turns * TURNS + [name for name in systems if name not in in_turns]:
+        entry = systems[name]
         is_small = entry.options.get("protocol") == "privc"
         cases = [make_case(key, *(row.privc_size if is_small else row.size)) for key, row in workloads.items()]
         options = {"threads": arguments.threads} if entry.library == "mylib" else {}
         print(name, flush=True)
         try:
-            results[name] = run_system(
+            measured = run_system(
                 entry, cases, arguments.runs or (PEER_RUNS if entry.library in PACKAGES else RUNS), **options
             )
         except subprocess.CalledProcessError:
             print(f"{name} failed, for the reason above.", file=sys.stderr)
+            failed = True
             continue
-        for workload, result in results[name].items():
+        for workload, result in measured.items():
             print(f"  {workload:14}{in_a_line(result)}", flush=True)
+            so_far = turns[name, workload] = sorted([*turns[name, workload], result], key=lambda each: each.seconds)
+            results.setdefault(name, {})[workload] = so_far[len(so_far) // 2]
     print(f"\n{report.speed_ups(results)}", end="")
-    if len(results) < len(systems):
+    if failed:
         return 1
     if not any(vars(arguments).values()):
         report.write(results)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 RUNS, PEER_RUNS = 5, 3  # a peer's run is long, and so varies less
+TURNS = 3  # of the systems whose times lie close together. A shared machine's speed drifts from minute to minute.
 LR = 0.1  # of the SGD steps
 WRONG = 0.05  # a result with a larger relative error is marked
 

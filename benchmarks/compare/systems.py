@@ -35,6 +35,7 @@ SYSTEMS |= {
     "spu-semi2k": Entry("SPU SEMI2K", "spu", {"protocol": "SEMI2K", "parties": 2}),
     "spu-aby3": Entry("SPU ABY3", "spu", {"protocol": "ABY3", "parties": 3}),
 }
+TAKE_TURNS = ("torch", "prepared", "additive", "release-additive", "aby3", "release-aby3")
 
 
 def python_for(entry: Entry) -> str:
