@@ -69,14 +69,14 @@ def _multiplied_out(grad: Fixed, x_hat: Fixed, sums: Fixed, scale: Fixed) -> Fix
     """grad · scale + x̂ · slope + offset, truncated once. A term may wrap round, as long as the total does not.
 
     A rounding that a whole channel had in common would add up in the weights' gradients. So each example gets a slope
-    that is rounded on its own, and the offset keeps all its bits.
+    that is rounded on its own, and the offset keeps all its bits. The slope's coarse part needs no truncation.
     """
-    bits, more, (N, C) = grad.bits, scale.bits // 2, grad.shape[:2]
+    bits, more, N, minus_mean = grad.bits, scale.bits // 2, grad.shape[0], Fraction(-grad.shape[1], grad.shape.numel())
     require_fit(operators.batch_norm_gradient.definition, grad, x_hat, sums, scale, bits=bits + scale.bits)
-    means = sums.relabel(sums.bits + more).times_number(Fraction(-C << more, grad.shape.numel()))
+    means = sums.relabel(sums.bits + more).times_number(minus_mean * 2**more)
+    coarse = sums.times_number(minus_mean / 2 ** (sums.bits + scale.bits - bits))[1].relabel(bits - scale.bits)
     means = means.map(lambda part: part[:, None].expand(2, N, *part.shape[1:]))
     rounded = means.with_bits(bits)
-    coarse = means.with_bits(bits - scale.bits)[1]  # its product needs no truncation, so it may be of any size
     dropped = (means[0] - rounded[0].with_bits(means.bits)).with_bits(bits + scale.bits)
     small = stack([rounded[1] - coarse.with_bits(bits), dropped])
     require_product_fit(small[0], scale)
