@@ -12,7 +12,7 @@ from benchmarks.compare.method import measure
 from benchmarks.compare.on_mylib import Secret
 from benchmarks.compare.workloads import make_case
 from mylib.fixed import series
-from mylib.functions.operators import batch_norm_gradient
+from mylib.functions import operators
 from mylib.protocols import Protocol
 from mylib.protocols.additive import TEXTBOOK, Additive
 from mylib.ring import waves
@@ -115,10 +115,19 @@ def test_the_terms_of_batch_norms_gradient_may_overflow_if_they_cancel(on_shares
 
     def on_secrets(s):
         fine_grad, fine_sums = (with_frac_bits(s.share(x), s.grad_bits) for x in (grad, sums))
-        return batch_norm_gradient(fine_grad, s.share(x_hat), fine_sums, s.share(scale)).reveal().cpu()
+        return operators.batch_norm_gradient(fine_grad, s.share(x_hat), fine_sums, s.share(scale)).reveal().cpu()
 
-    expected = batch_norm_gradient(grad, x_hat, sums, scale)
+    expected = operators.batch_norm_gradient(grad, x_hat, sums, scale)
     torch.testing.assert_close(on_shares(on_secrets), expected, rtol=0, atol=300 * 6 * 2.0**-30)
+
+
+@pytest.mark.parametrize("batch", [32, 4100])
+def test_batch_norms_gradient_takes_six_rounds_at_any_large_batch(batch):
+    s = mylib.Session()
+    grad, x_hat, sums, scale = (s.share(torch.ones(shape)) for shape in [(batch, 2, 32)] * 2 + [(2, 2, 1), (2, 1)])
+    with s.measure() as cost:
+        operators.batch_norm_gradient(with_frac_bits(grad, 30), x_hat, with_frac_bits(sums, 30), scale)
+    assert cost.rounds == 6
 
 
 def test_batch_norms_gradient_is_refused_if_it_overflows_itself():
